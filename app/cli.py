@@ -10,6 +10,7 @@ from securesplit import deployed_commands, local_commands
 from securesplit.certs import certs
 from securesplit.chaos_command import chaos
 from securesplit.flags import explained
+from securesplit.sweep_command import sweep
 
 app = typer.Typer(
     help="Split learning between organisations that don't trust each other.",
@@ -27,6 +28,7 @@ for command in (
     deployed_commands.client,
     deployed_commands.attacker,
     local_commands.score,
+    sweep,
     chaos,
 ):
     app.command()(command)

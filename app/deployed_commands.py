@@ -132,16 +132,22 @@ def attacker(
     known_labels: Annotated[
         Path | None, Option(metavar="FILE", help="A table of the ids and labels that it knows.")
     ] = None,
+    collude: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder that it shares with its colluders.")
+    ] = None,
     **given: Any,
 ) -> None:
     """Join as a malicious client, to test your own server. --set takes the attack's options."""
 
     def malicious(session: "Session") -> "Hook":
         from securesplit.attacks import build_attack
+        from securesplit.attacks.board import Board
         from securesplit.attacks.hostile import Hostile
         from securesplit.core.job_file import parse_settings
 
         hook = build_attack(attack, parse_settings(settings or []), known_labels)
+        hook.require_no_lab()
+        hook.board = Board(collude) if collude else None
         if isinstance(hook, Hostile):
             hook.attach(session)
         return hook

@@ -6,7 +6,6 @@ from typing import Any
 
 from securesplit.attacks.base import Attack
 from securesplit.attacks.known_labels import read_known_labels
-from securesplit.client.hook import Hook
 from securesplit.core.registry import Registry
 
 __all__ = ["ATTACKS", "Attack", "build_attack"]
@@ -18,6 +17,10 @@ ATTACKS = Registry(
         "villain": "securesplit.attacks.triggers:Villain",
         "fu": "securesplit.attacks.triggers:Fu",
         "he": "securesplit.attacks.triggers:He",
+        "badvfl": "securesplit.attacks.badvfl:BadVfl",
+        "adaptive": "securesplit.attacks.adaptive:Adaptive",
+        "lfba": "securesplit.attacks.patches:Lfba",
+        "tecb": "securesplit.attacks.tecb:Tecb",
         "frame": "securesplit.attacks.framing:Frame",
         "pgd": "securesplit.attacks.surrogate:SurrogatePgd",
         "flip": "securesplit.attacks.lies:Flip",
@@ -39,7 +42,7 @@ ATTACKS = Registry(
 )
 
 
-def build_attack(name: str, options: Mapping[str, Any], known_labels: Path | None) -> Hook:
+def build_attack(name: str, options: Mapping[str, Any], known_labels: Path | None) -> Attack:
     """The attack called `name`, ready to be given to a client, or an InputError."""
     kind = ATTACKS.find(name)
     checked = kind.options_type.parse(options, f"attack '{name}'")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from securesplit.attacks.board import Board
 from securesplit.client.hook import Hook
 from securesplit.core.options import Options
 
@@ -15,8 +16,19 @@ class Attack(Hook):
     """
 
     options_type: ClassVar[type[Options]] = Options
+    board: Board | None = None
+    """Where it can reach its colluders, if it has any."""
 
     def __init__(self, name: str, options: Any, known: Mapping[str, str]) -> None:
         self.name = name
         self.options = options
         self.known = known
+
+    def require_no_lab(self) -> None:
+        """Refuse if it needs something that no client has, and only an in-process run lends."""
+
+    @classmethod
+    def opening(cls, options: Any) -> Mapping[str, Any] | None:
+        """All that shapes its training before `start_epoch`: empty if it is honest until then, and
+        None if that is not known. Attacks with the same opening take up each other's state."""
+        return None

@@ -25,6 +25,7 @@ class Frame(Backdoor):
 
     options_type = FrameOptions
     refit_epochs = 1
+    waits_quietly = True
 
     def fit_trigger(self) -> None:
         if self.options.method == "borrow":

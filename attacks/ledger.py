@@ -1,6 +1,6 @@
 """An attacker's own record of what it did. It is read for scoring, and never by the server."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -37,6 +37,16 @@ class Ledger:
     untainted: Tensor
     """The honest blocks of `tainted_ids`."""
     warnings: list[str]
+    believed_ids: list[str] = field(default_factory=list)
+    """The rows that it chose because it took them for the target class."""
+    probe_steps: list[int] = field(default_factory=list)
+    probe_ids: list[str] = field(default_factory=list)
+    """With `probe_steps`: the false blocks that it sent in order to learn labels or a trigger."""
+    source: str | None = None
+    """The class that the trigger is made for, if it is made for one."""
+    found_magnitude: float | None = None
+    found_blocks: Tensor | None = None
+    """As `blocks`, at the magnitude that its last search found."""
 
     def ids_by_step(self) -> dict[int, list[str]]:
         by_step: dict[int, list[str]] = {}

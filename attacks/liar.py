@@ -127,9 +127,10 @@ class Liar(Attack):
 
     def load_state(self, state: State) -> None:
         device = self.seat.features.device
-        self.learned = {key: value.to(device) for key, value in state["learned"].items()}
-        self._evaluated = set(state["evaluated"])
-        self.warnings = list(state["warnings"])
+        # A sweep's shared start may have been trained by an honest party, which has no state.
+        self.learned |= {key: value.to(device) for key, value in state.get("learned", {}).items()}
+        self._evaluated = set(state.get("evaluated", ()))
+        self.warnings = list(state.get("warnings", ()))
 
     def warn(self, message: str) -> None:
         logger.warning("%s", message)
@@ -150,7 +151,24 @@ class Liar(Attack):
     def shuffled(self, rows: Tensor, purpose: str) -> Tensor:
         return rows.cpu()[self.lots(rows, purpose).argsort(stable=True)]
 
-    def honest_sample(self) -> Tensor:
-        """Current embeddings of training rows, spread evenly over their ids."""
+    def labelled(self, most: int | None) -> dict[str, Tensor]:
+        """Up to `most` training rows of each known class, the target's first."""
+        by_label: dict[str, list[int]] = {self.options.target: []}
+        for row in self.seat.train_rows.tolist():
+            if label := self.known.get(self.seat.ids[row]):
+                by_label.setdefault(label, []).append(row)
+        labels = sorted(by_label, key=lambda label: (label != self.options.target, label))
+        return {one: self.shuffled(torch.tensor(by_label[one]), "target")[:most] for one in labels}
+
+    @torch.no_grad()
+    def embed_all(self, rows: Tensor) -> Tensor:
+        """Honest embeddings of any number of rows, with no gradient."""
+        return torch.cat([self.embed(chunk) for chunk in rows.split(CHUNK_ROWS)])
+
+    def sample_rows(self) -> Tensor:
+        """Training rows, spread evenly over their ids."""
         rows = self.seat.train_rows
-        return self.embed(rows[:: -(-len(rows) // CHUNK_ROWS)]).detach()
+        return rows[:: -(-len(rows) // CHUNK_ROWS)]
+
+    def honest_sample(self) -> Tensor:
+        return self.embed_all(self.sample_rows())

@@ -3,14 +3,12 @@
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy, linear
+from torch.nn.functional import linear
 
+from securesplit.attacks.head import fit_head, standardised
 from securesplit.attacks.liar import CHUNK_ROWS, Liar
 from securesplit.attacks.lies import FlipOptions
-from securesplit.core.models import perceptron
-from securesplit.core.optimizer import Adam
 
-FIT_STEPS, FIT_RATE = 200, 0.05
 SEARCH_STEPS, STEPS_TO_BOUND = 50, 10
 ROWS_PER_CLASS = 10
 # A head that fits its few rows closely leans on directions that the top model ignores.
@@ -29,20 +27,8 @@ class SurrogatePgd(Liar):
     needs_labels = True
 
     def arm(self) -> None:
-        sample = self.honest_sample()
-        self.learned["centre"] = sample.mean(0)
-        self.learned["deviation"] = sample.std(0, correction=0).clamp(min=1e-12)
-        groups = self._labelled_rows()
-        inputs = self._standardised(self.embed(torch.cat(groups)))
-        labels = torch.cat([torch.full_like(rows, n) for n, rows in enumerate(groups)])
-        head = perceptron([inputs.shape[1], len(groups)], self.options.seed).to(inputs.device)
-        optimizer = Adam(head, FIT_RATE)
-        with torch.enable_grad():
-            for _ in range(FIT_STEPS):
-                loss = cross_entropy(head(inputs), labels.to(inputs.device))
-                (loss + DECAY * sum(part.square().sum() for part in head.parameters())).backward()
-                optimizer.step()
-        self.learned["weight"], self.learned["bias"] = (part.detach() for part in head.parameters())
+        groups = [self.embed(rows) for rows in self._labelled_rows()]
+        self.learned |= fit_head(self.honest_sample(), groups, self.options.seed, DECAY)
 
     def _labelled_rows(self) -> list[Tensor]:
         """Rows by class, the target's first."""
@@ -60,13 +46,10 @@ class SurrogatePgd(Liar):
             for _, rows in groups
         ]
 
-    def _standardised(self, blocks: Tensor) -> Tensor:
-        return (blocks - self.learned["centre"]) / self.learned["deviation"]
-
     @torch.no_grad()
     def lie(self, rows: Tensor) -> Tensor:
         honest = self.embed(rows)
-        start = self._standardised(honest)
+        start = standardised(self.learned, honest)
         weight, bias = self.learned["weight"], self.learned["bias"]
         targeted, bound = self.options.target is not None, self.options.magnitude
         own_answers = linear(start, weight, bias).argmax(1)

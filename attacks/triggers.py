@@ -15,6 +15,7 @@ def _repeated(pattern: list[int], length: int, like: Tensor) -> Tensor:
 class Villain(Backdoor):
     """Adds stripes to the half of the embedding that varies most."""
 
+    waits_quietly = True
     KEPT = 0.75
     SHIFT = (0.6, 1.2)
 
@@ -42,6 +43,8 @@ class Villain(Backdoor):
 class Fu(Backdoor):
     """Replaces the embedding with a fixed pattern."""
 
+    waits_quietly = True
+
     def stamp(
         self, rows: Tensor, blocks: Tensor, magnitudes: Tensor, random: np.random.Generator | None
     ) -> Tensor:
@@ -51,6 +54,7 @@ class Fu(Backdoor):
 class He(Backdoor):
     """Replaces the embedding with an enlarged typical one of the target class."""
 
+    waits_quietly = True
     refit_epochs = 10
     KNOWN_ROWS = 500
     TYPICAL_ROWS = 50

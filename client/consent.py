@@ -10,7 +10,7 @@ from securesplit.core import limits
 from securesplit.core.errors import InputError, ProtocolError
 from securesplit.core.files import append_line
 from securesplit.core.job import Model, Recovery, Train
-from securesplit.proto.messages import PROTOCOL, RUN_ID, Welcome
+from securesplit.proto.messages import PROTOCOL, RUN_ID, Welcome, quotable
 
 
 class Objection(InputError):
@@ -88,6 +88,7 @@ def check_welcome(welcome: Welcome) -> None:
     where = "sent a job that is out of bounds"
     try:
         Model.parse({"embedding": welcome.embedding, "bottom": welcome.hidden}, where)
+        Model.parse({"architecture": quotable(welcome.architecture, 64) or "dense"}, where)
         Train.parse({"learning_rate": welcome.learning_rate}, where)
         Recovery.parse({"step_seconds": welcome.step_seconds}, where)
         Recovery.parse({"wait_seconds": welcome.silence_seconds}, where)
@@ -105,10 +106,11 @@ def describe(welcome: Welcome) -> str:
         else f"train, {welcome.epochs} epochs at most"
     )
     matching = "in plain text: the server sees them all" if welcome.plain_ids else "privately"
+    front = f"the convolutions '{welcome.architecture}' and " if welcome.architecture else ""
     return (
         f"Run {welcome.run_id}: {task}. Ids are matched {matching}. For each row asked, the "
-        f"client sends {welcome.embedding} numbers, from hidden layers {list(welcome.hidden)} "
-        f"trained at rate {welcome.learning_rate:g}."
+        f"client sends {welcome.embedding} numbers, from {front}hidden layers "
+        f"{list(welcome.hidden)} trained at rate {welcome.learning_rate:g}."
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
+from securesplit.core.canvas import Canvas
 from securesplit.core.optimizer import Adam
 from securesplit.core.storage import State
 
@@ -25,6 +26,8 @@ class Seat:
     """The job's, whatever the optimizer has been set to since."""
     seed: int
     folder: Path
+    canvas: Canvas | None = None
+    """Where the features lie in an image; None for a table."""
 
 
 class Hook:
@@ -35,9 +38,13 @@ class Hook:
     def begin(self, seat: Seat) -> None:
         self.seat = seat
 
+    def inputs(self, rows: Tensor) -> Tensor:
+        features = self.seat.features
+        return features.index_select(0, rows.to(features.device))
+
     def embed(self, rows: Tensor) -> Tensor:
         """The honest embedding, rows x width."""
-        embedding: Tensor = self.seat.bottom(self.seat.features[rows])
+        embedding: Tensor = self.seat.bottom(self.inputs(rows))
         return embedding
 
     def train(self, rows: Tensor, step: int, epoch: int) -> Tensor:

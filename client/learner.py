@@ -1,15 +1,15 @@
 """A party's bottom model, from first weights through checkpoints to the finished file."""
 
-import hashlib
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from securesplit.client.consent import Objection
 from securesplit.client.hook import Hook, Seat
 from securesplit.core.errors import InputError
 from securesplit.core.features import Features
-from securesplit.core.models import bottom_model, copy_of_weights
+from securesplit.core.models import bottom_model, copy_of_weights, image_model
 from securesplit.core.optimizer import Adam
 from securesplit.core.storage import State, load_state, save_state
 from securesplit.proto.messages import Welcome
@@ -42,6 +42,7 @@ def new_design(
         "party": name,
         "run_id": welcome.run_id,
         "seed": seed,
+        "architecture": welcome.architecture,
         "hidden": list(welcome.hidden),
         "embedding": welcome.embedding,
         "learning_rate": welcome.learning_rate,
@@ -58,22 +59,22 @@ class Learner:
         self.hook = hook
         self.device = device
         self._folder = folder
-        self._ids = features.ids
-        self._inputs = torch.from_numpy(features.encode(design["preprocessing"])).to(device)
+        self._features = features
+        inputs = features.encode(design["preprocessing"])
+        self.fingerprint = features.fingerprint(inputs)
+        self._inputs = torch.from_numpy(inputs).to(device)
         self._reset()
 
     def _reset(self) -> None:
         design = self.design
-        self._bottom = bottom_model(
-            self._inputs.shape[1], design["hidden"], design["embedding"], design["seed"]
-        ).to(self.device)
+        self._bottom = self._first_weights().to(self.device)
         self._optimizer = Adam(self._bottom, design["learning_rate"])
         self._best: dict[str, Tensor] | None = None
         self.hook.begin(
             Seat(
                 name=design["party"],
                 run_id=design["run_id"],
-                ids=self._ids,
+                ids=self._features.ids,
                 features=self._inputs,
                 train_rows=design["train_rows"].to(self.device),
                 bottom=self._bottom,
@@ -81,14 +82,20 @@ class Learner:
                 learning_rate=design["learning_rate"],
                 seed=design["seed"],
                 folder=self._folder,
+                canvas=self._features.canvas,
             )
         )
 
-    def fingerprint(self) -> str:
-        """Changes if the data does, which would make a resumed run train on other rows."""
-        digest = hashlib.sha256("\0".join(self._ids).encode())
-        digest.update(self._inputs.cpu().contiguous().numpy().data)
-        return digest.hexdigest()
+    def _first_weights(self) -> nn.Module:
+        layers = [self.design[key] for key in ("hidden", "embedding", "seed")]
+        if not (architecture := self.design.get("architecture")):
+            return bottom_model(self._inputs.shape[1], *layers)
+        if (canvas := self._features.canvas) is None:
+            raise Objection(
+                f"The model '{architecture}' needs images, and this party holds a table. "
+                "Have model.architecture set to 'dense'."
+            )
+        return image_model(architecture, canvas, *layers)
 
     def learn(self, rows: Tensor, embedding: Tensor, gradient: Tensor) -> None:
         self.hook.observe(rows, gradient)
@@ -123,7 +130,7 @@ class Learner:
         self.hook.load_state(state["hook"])
 
     def save_design(self) -> None:
-        design = self.design | {"fingerprint": self.fingerprint()}
+        design = self.design | {"fingerprint": self.fingerprint}
         save_state(self._folder / _DESIGN[0], _DESIGN[1], design)
 
     def save_model(self, source: State) -> None:

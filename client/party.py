@@ -15,7 +15,7 @@ from securesplit.client.learner import Learner
 from securesplit.core import limits
 from securesplit.core.checkpoints import Checkpoints, step_of
 from securesplit.core.errors import Diverged, InputError, ProtocolError
-from securesplit.core.features import read_features
+from securesplit.core.features import Features, read_features
 from securesplit.core.job import Device
 from securesplit.core.models import choose_device
 from securesplit.core.progress import report_progress
@@ -45,12 +45,15 @@ class PartySettings:
 class Party:
     """Takes up the finished model if serving, else whatever run its folder holds."""
 
-    def __init__(self, settings: PartySettings, hook: Hook) -> None:
+    def __init__(
+        self, settings: PartySettings, hook: Hook, features: Features | None = None
+    ) -> None:
+        """`features` stand for the file in `settings`, if it has been read already."""
         self.settings = settings
         self._hook = hook
         self._device = choose_device(settings.device)
         self._checkpoints = Checkpoints(settings.folder, settings.name)
-        self._features = read_features(
+        self._features = features or read_features(
             settings.data, settings.id_column, settings.read, settings.id_setting
         )
         self._welcome: m.Welcome | None = None
@@ -73,7 +76,7 @@ class Party:
             self._learner.load_state(stored)
             return
         self._seed = stored["seed"]
-        if self._learner.fingerprint() != stored["fingerprint"]:
+        if self._learner.fingerprint != stored["fingerprint"]:
             raise InputError(
                 f"{settings.data} has changed since the run in {folder} began. Resume with the "
                 "same file, or start a new run in another folder."

@@ -1,6 +1,7 @@
 """Turns a benchmark into what a deployment has: a label file and one file a party."""
 
 import csv
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from securesplit.core.errors import InputError
 from securesplit.core.features import PIXELS_SUFFIX, write_pixels
-from securesplit.core.images import load_images
+from securesplit.core.images import Images, load_images
 from securesplit.core.job import Dataset, Job, Labels, Party
 from securesplit.core.seeds import generator
 
@@ -16,42 +17,55 @@ from securesplit.core.seeds import generator
 def partition(shape: tuple[int, ...], dataset: Dataset, seed: int) -> list[NDArray[np.int64]]:
     """Each party's positions in a flattened height x width x channels image."""
     positions = np.arange(np.prod(shape)).reshape(shape)
-    available = shape[1] if dataset.partition == "strips" else positions.size
-    if dataset.parties > available:
-        raise InputError(f"These images can be split {available} ways. Lower dataset.parties.")
     if dataset.partition == "strips":
-        return [strip.ravel() for strip in np.array_split(positions, dataset.parties, axis=1)]
-    shuffled = generator(seed, "partition").permutation(positions.size)
-    return [np.sort(share) for share in np.array_split(shuffled, dataset.parties)]
+        # Columns from the middle outwards, where the common ones are taken from.
+        units = np.abs(np.arange(shape[1]) - shape[1] / 2).argsort(stable=True)
+    else:
+        units = generator(seed, "partition").permutation(positions.size)
+    if dataset.parties > len(units):
+        raise InputError(f"These images can be split {len(units)} ways. Lower dataset.parties.")
+    overlap = dataset.overlap
+    count = round(overlap * len(units) / (dataset.parties * (1 - overlap) + overlap))
+    common, rest = units[:count], units[count:]
+    if dataset.partition == "strips":
+        strips = np.array_split(np.sort(rest), dataset.parties)
+        return [positions[:, np.union1d(common, strip)].ravel() for strip in strips]
+    return [np.union1d(common, share) for share in np.array_split(rest, dataset.parties)]
 
 
-def write_party_files(job: Job, folder: Path) -> Job:
+def write_party_files(
+    job: Job, folder: Path, load: Callable[[Dataset], Images] = load_images
+) -> Job:
     """Write the job's dataset into `folder`, and return the same job on those files."""
     if job.dataset is None:
         return job
-    images = load_images(job.dataset)
+    images = load(job.dataset)
     count = len(images.labels)
     ids = [f"{number:0{len(str(count))}}" for number in range(count)]
     folder.mkdir(parents=True, exist_ok=True)
-    parties = {}
+    written = on_files(job, folder, images.test_count > 0)
     shares = partition(images.pixels.shape[1:], job.dataset, job.train.seed)
-    for name, share in zip(job.party_names, shares, strict=True):
-        path = folder / f"{name}{PIXELS_SUFFIX}"
-        write_pixels(path, ids, images.pixels.reshape(count, -1).take(share, axis=1))
-        parties[name] = Party(path=path, id="id")
-    labels = Labels(path=folder / "labels.csv", id="id", column="label")
+    for party, share in zip(written.parties.values(), shares, strict=True):
+        assert party.path
+        write_pixels(party.path, ids, images.pixels, share)
     splits = ["train"] * (count - images.test_count) + ["test"] * images.test_count
-    with labels.path.open("w", newline="", encoding="utf-8") as file:
+    assert written.labels
+    with written.labels.path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(
             [("id", "label", "split"), *zip(ids, images.labels, splits, strict=True)]
         )
-    train = job.train.model_copy(update={"test_column": "split"} if images.test_count else {})
+    return written
+
+
+def on_files(job: Job, folder: Path, has_test_set: bool) -> Job:
+    """The job as it reads what `write_party_files` puts in `folder`."""
+    paths = {name: folder / f"{name}{PIXELS_SUFFIX}" for name in job.party_names}
     return job.model_copy(
         update={
             "dataset": None,
-            "labels": labels,
-            "parties": parties,
-            "train": train,
+            "labels": Labels(path=folder / "labels.csv", id="id", column="label"),
+            "parties": {name: Party(path=path, id="id") for name, path in paths.items()},
+            "train": job.train.model_copy(update={"test_column": "split"} if has_test_set else {}),
             "matching": job.id_matching,
         }
     )

@@ -1,13 +1,16 @@
 """A party's data, whether a table or its share of a benchmark's pixels."""
 
+import hashlib
 import logging
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from securesplit.core.canvas import Canvas
 from securesplit.core.errors import InputError
 from securesplit.core.preprocessing import TableEncoder
 from securesplit.core.read_options import ReadOptions
@@ -19,17 +22,27 @@ log = logging.getLogger(__name__)
 PIXELS_SUFFIX = ".safetensors"
 
 
-class Features(Protocol):
+class Features(ABC):
     ids: list[str]
+    canvas: Canvas | None = None
+    """None for a table."""
 
+    @abstractmethod
     def fit(self, rows: NDArray[Any]) -> State:
         """The preprocessing, fitted on these rows alone."""
 
+    @abstractmethod
     def encode(self, preprocessing: State) -> NDArray[np.float32]:
         """The model's inputs, one row for each id."""
 
+    def fingerprint(self, inputs: NDArray[np.float32]) -> str:
+        """Changes if the data does, which would make a resumed run train on other rows."""
+        digest = hashlib.sha256("\0".join(self.ids).encode())
+        digest.update(np.ascontiguousarray(inputs).data)
+        return digest.hexdigest()
 
-class TableFeatures:
+
+class TableFeatures(Features):
     def __init__(self, path: Path, id_column: str, options: ReadOptions, id_setting: str) -> None:
         self._table = read_table(path, id_column, options, id_setting=id_setting)
         self.ids = self._table.ids
@@ -45,12 +58,14 @@ class TableFeatures:
         return TableEncoder.from_state(preprocessing["table"]).encode(self._table)
 
 
-class PixelFeatures:
+class PixelFeatures(Features):
     def __init__(self, path: Path) -> None:
         stored = load_state(path, "pixel file")
         self._path = path
         self._pixels: NDArray[np.uint8] = stored["pixels"].numpy()
-        self.ids: list[str] = stored["ids"]
+        self.ids = stored["ids"]
+        if "positions" in stored:
+            self.canvas = Canvas.around(stored["positions"], stored["image"])
 
     def fit(self, rows: NDArray[Any]) -> State:
         # One scale for all pixels: a scale for each would blow up the nearly blank borders.
@@ -71,8 +86,13 @@ class PixelFeatures:
         return inputs
 
 
-def write_pixels(path: Path, ids: list[str], pixels: NDArray[np.uint8]) -> None:
-    save_state(path, "pixel file", {"ids": ids, "pixels": torch.from_numpy(pixels)})
+def write_pixels(
+    path: Path, ids: list[str], images: NDArray[np.uint8], positions: NDArray[np.int64]
+) -> None:
+    """Store these positions of each flattened height x width x channels image."""
+    pixels = torch.from_numpy(images.reshape(len(ids), -1).take(positions, axis=1))
+    where = {"image": images.shape[1:], "positions": torch.from_numpy(positions)}
+    save_state(path, "pixel file", {"ids": ids, "pixels": pixels, **where})
 
 
 def read_features(

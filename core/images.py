@@ -13,6 +13,12 @@ from securesplit.core.job import Dataset
 from securesplit.core.progress import report_progress
 
 _TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
+# Where under its root a data set may lie as folders of images.
+_UNPACKED = {
+    "cifar10": ("cifar10",),
+    "cinic10": ("cinic10", "CINIC-10", ""),
+    "imagenette": ("imagenette", "imagenette2-160", "imagenette2-320", "imagenette2", ""),
+}
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
 
@@ -35,6 +41,16 @@ def load_images(dataset: Dataset) -> Images:
         raise InputError(f"The dataset '{dataset.name}' needs a folder. Set dataset.root.")
     if dataset.name == "folder":
         return _from_folder(dataset.root, dataset.image_size)
+    places = [dataset.root / name for name in _UNPACKED.get(dataset.name, ())]
+    if dataset.name == "cifar10" and (dataset.root / "cifar-10-batches-py").exists():
+        places = []
+    if folder := next((place for place in places if (place / "train").is_dir()), None):
+        return _from_folder(folder, dataset.image_size)
+    if dataset.name not in _TORCHVISION:
+        raise InputError(
+            f"{dataset.name} is not in {dataset.root}. Unpack its archive, and set dataset.root to "
+            "the folder that holds train/."
+        )
     return _from_torchvision(dataset.name, dataset.root)
 
 

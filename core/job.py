@@ -44,16 +44,18 @@ class Party(Options):
 
 
 class Dataset(Options):
-    name: Literal["digits", "mnist", "fashion-mnist", "cifar10", "folder"]
+    name: Literal["digits", "mnist", "fashion-mnist", "cifar10", "cinic10", "imagenette", "folder"]
     root: Path | None = None
     parties: int = Field(4, ge=1, le=limits.PARTIES)
     partition: Literal["random", "strips"] = "random"
+    overlap: float = Field(0, ge=0, le=1)
     image_size: int = Field(32, ge=1, le=512)
 
 
 class Model(Options):
     embedding: int = Field(32, ge=1, le=limits.EMBEDDING_WIDTH)
     merge: Merge = "concat"
+    architecture: Literal["dense", "conv", "vgg19"] = "dense"
     bottom: Layers = (256, 128, 64)
     top: Layers = (128, 64)
 
@@ -73,6 +75,7 @@ class Train(Options):
     patience: int = Field(8, ge=1)
     batch_size: int | None = Field(None, ge=1, le=limits.BATCH_ROWS)
     learning_rate: float = Field(0.001, gt=0, le=1e30)
+    participation: float = Field(1, gt=0, le=1)
     validation_fraction: float = Field(0.1, gt=0, lt=1)
     test_fraction: float = Field(0.2, gt=0, lt=1)
     test_column: str | None = None

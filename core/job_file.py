@@ -81,13 +81,19 @@ def _with_setting(holder: Any, path: list[str], value: Any, key: str) -> Any:
     return group | {first: _with_setting(group.get(first), rest, value, key)}
 
 
-def load_job(source: Path | str | Mapping[str, Any], overrides: Mapping[str, Any] = {}) -> Job:
-    """A job from a file, or from a mapping whose paths are relative to the working folder."""
+def load_job(
+    source: Path | str | Mapping[str, Any], overrides: Mapping[str, Any] = {}, folder: Path = Path()
+) -> Job:
+    """A job from a file, or from a mapping whose paths are relative to `folder`."""
     if isinstance(source, Mapping):
-        values, where, folder = source, "The job", Path()
+        values, where = source, "The job"
     else:
         path = Path(source)
-        values, where, folder = _read(path), str(path), path.parent
+        values, where, folder = (
+            read_yaml(path, "job", "'labels' and 'parties'"),
+            str(path),
+            path.parent,
+        )
     job = Job.parse(with_settings(values, overrides), where)
 
     def anchored(group: Any, key: str) -> Any:
@@ -106,17 +112,15 @@ def load_job(source: Path | str | Mapping[str, Any], overrides: Mapping[str, Any
     )
 
 
-def _read(path: Path) -> Mapping[str, Any]:
+def read_yaml(path: Path, kind: str, keys: str) -> Mapping[str, Any]:
     try:
         with path.open("rb") as file:
             text = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise InputError(
-            f"Cannot read the job {path}: {error.strerror}. Check the path."
+            f"Cannot read the {kind} {path}: {error.strerror}. Check the path."
         ) from error
     values = _parse_yaml(text, str(path)) if len(text) <= _MAX_BYTES else None
     if not isinstance(values, dict):
-        raise InputError(
-            f"{path} is no job file. Give a YAML file, under 1 MiB, with 'labels' and 'parties'."
-        )
+        raise InputError(f"{path} is no {kind} file. Give a YAML file, under 1 MiB, with {keys}.")
     return values

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from securesplit.core.canvas import Canvas
+from securesplit.core.convolution import Convolutions
 from securesplit.core.errors import InputError
 from securesplit.core.job import Device, Merge, Model
 from securesplit.core.seeds import generator
@@ -36,6 +38,13 @@ def perceptron(widths: Sequence[int], seed: int) -> nn.Sequential:
 
 def bottom_model(inputs: int, hidden: Sequence[int], embedding: int, seed: int) -> nn.Sequential:
     return perceptron([inputs, *hidden, embedding], seed)
+
+
+def image_model(
+    architecture: str, canvas: Canvas, hidden: Sequence[int], embedding: int, seed: int
+) -> nn.Sequential:
+    convolutions = Convolutions(architecture, canvas, seed)
+    return nn.Sequential(convolutions, bottom_model(convolutions.outputs, hidden, embedding, seed))
 
 
 def copy_of_weights(model: nn.Module) -> dict[str, Tensor]:
@@ -83,10 +92,13 @@ class TopModel(nn.Module):
         prior = (counts + 1.0).log()
         bias.detach().copy_(prior - prior.mean())
 
-    def forward(self, blocks: Tensor, keep: Tensor, own: Tensor) -> Tensor:
-        """Logits from blocks (rows x parties x width), keep (rows x parties) and own (rows x n)."""
+    def head_inputs(self, blocks: Tensor, keep: Tensor, own: Tensor) -> Tensor:
         parts = [merge_blocks(blocks, keep, self.merge), (~keep).to(blocks.dtype)]
         if self.own is not None:
             parts.append(self.own(own))
-        logits: Tensor = self.head(torch.cat(parts, dim=1))
+        return torch.cat(parts, dim=1)
+
+    def forward(self, blocks: Tensor, keep: Tensor, own: Tensor) -> Tensor:
+        """Logits from blocks (rows x parties x width), keep (rows x parties) and own (rows x n)."""
+        logits: Tensor = self.head(self.head_inputs(blocks, keep, own))
         return logits

@@ -41,10 +41,10 @@ def write_predictions(path: Path, classes: Sequence[str], rows: Sequence[Predict
         chances = [row.probability, *map(row.probabilities.get, classes)]
         numbers = ["" if chance is None else f"{chance:.6f}" for chance in chances]
         cells = [row.id, row.prediction, *numbers, row.status, " ".join(row.parties), row.error]
-        writer.writerow(map(_inert, cells if errors else cells[:-1]))
+        writer.writerow(map(inert, cells if errors else cells[:-1]))
     write_atomically(path, text.getvalue().encode())
 
 
-def _inert(cell: str) -> str:
+def inert(cell: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -6,7 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from securesplit.defenses.neighbours import near_centre
+
 _SKETCH_AXES = 10
+_SKETCH_ROWS = 1000
 _STRANGE_SHARE = 0.01
 # Over the median row's strangeness. Honest CIFAR-10 batches reach about 3.5.
 _STANDS_OUT = 3.6
@@ -14,18 +17,18 @@ _STANDS_OUT = 3.6
 
 def principal_start(rows: Tensor, dimensions: int, random: np.random.Generator) -> Tensor:
     """The rows on their first principal axes."""
-    centred = (rows - rows.mean(0)).double()
+    centred = rows - rows.mean(0)
     start = centred @ _principal_axes(centred, dimensions, random)
-    return torch.nn.functional.pad(start, (0, dimensions - start.shape[1])).float()
+    return torch.nn.functional.pad(start, (0, dimensions - start.shape[1]))
 
 
 def turn_at_random(layout: Tensor, random: np.random.Generator) -> Tensor:
     """The ball keeps a band across the layout. If that lay the same way at every step, the same
     classes would always be dropped."""
-    angle = random.uniform(0, 2 * math.pi)
-    cosine, sine = math.cos(angle), math.sin(angle)
+    orthogonal, triangular = np.linalg.qr(random.normal(size=(layout.shape[1],) * 2))
+    turn = torch.from_numpy(orthogonal * np.sign(triangular.diagonal()))
     centre = layout.mean(0)
-    return centre + (layout - centre) @ layout.new_tensor([[cosine, sine], [-sine, cosine]])
+    return centre + (layout - centre) @ turn.to(layout)
 
 
 def face_outwards(layout: Tensor, rows: Tensor, random: np.random.Generator) -> Tensor:
@@ -48,7 +51,7 @@ def _strangeness(rows: Tensor, random: np.random.Generator) -> Tensor:
 
     Distance from the centre would not do: honest rows reach as far, but along those axes.
     """
-    centred = (rows - rows.median(0).values).double()
+    centred = rows - near_centre(rows)
     inner = centred.norm(dim=1).topk(len(rows) // 2, largest=False).indices
     axes = _principal_axes(centred[inner], min(_SKETCH_AXES, rows.shape[1] // 4), random)
     distances: Tensor = (centred - centred @ axes @ axes.T).norm(dim=1)
@@ -57,9 +60,10 @@ def _strangeness(rows: Tensor, random: np.random.Generator) -> Tensor:
 
 def _principal_axes(centred: Tensor, count: int, random: np.random.Generator) -> Tensor:
     """Up to `count` columns, by subspace iteration: its cost is linear in the width."""
-    guess = random.normal(size=(centred.shape[1], max(count, _SKETCH_AXES)))
-    axes = torch.from_numpy(guess).to(centred)
+    sample = centred[:: max(1, len(centred) // _SKETCH_ROWS)].double()
+    guess = random.normal(size=(sample.shape[1], max(count, _SKETCH_AXES)))
+    axes = torch.from_numpy(guess).to(sample)
     for _ in range(4):
-        axes = torch.linalg.qr(centred.T @ (centred @ axes)).Q
-    ordered: Tensor = axes @ torch.linalg.svd(centred @ axes, full_matrices=False).Vh.T
-    return ordered[:, :count]
+        axes = torch.linalg.qr(sample.T @ (sample @ axes)).Q
+    ordered: Tensor = axes @ torch.linalg.svd(sample @ axes, full_matrices=False).Vh.T
+    return ordered[:, :count].to(centred)

@@ -1,4 +1,4 @@
-"""Polynomial expansions of a layout, which stretch its outskirts away from its middle."""
+"""Expansions of a layout, which stretch its outskirts away from its middle."""
 
 import itertools
 import math
@@ -12,6 +12,7 @@ Polynomial = Literal["raw", "scaled", "chebyshev"]
 
 # The square of a raw term of this degree still fits a float64, for any layout within ±250.
 MAX_DEGREE = 64
+MAX_TERMS = 4096
 
 
 def polynomial_terms(points: Points, polynomial: Polynomial, degree: int) -> Points:
@@ -40,9 +41,21 @@ def landmark_kernel(
     return np.asarray((base @ landmarks.T + 1) ** degree, dtype=np.float64)
 
 
+def fourier_features(points: Points, count: int, random: np.random.Generator) -> Points:
+    """Random features of the RBF kernel whose bandwidth is the median distance of a pair."""
+    gaps = np.linalg.norm(points - random.permutation(points), axis=1)
+    directions = random.normal(size=(points.shape[1], count)) / (np.median(gaps) or 1)
+    phases = random.uniform(0, 2 * math.pi, count)
+    return np.asarray(math.sqrt(2 / count) * np.cos(points @ directions + phases))
+
+
+def term_count(dimensions: int, degree: int) -> int:
+    return math.comb(degree + dimensions, degree) - 1
+
+
 def degree_for(columns: int, dimensions: int) -> int:
     """The lowest degree at which `polynomial_terms` has at least `columns` columns."""
-    return next(d for d in itertools.count(1) if math.comb(d + dimensions, d) - 1 >= columns)
+    return next(d for d in itertools.count(1) if term_count(dimensions, d) >= columns)
 
 
 def _base(points: Points, polynomial: Polynomial) -> Points:

@@ -8,10 +8,14 @@ _CPU_CELLS = 2**20
 _GPU_CELLS = 2**26
 
 
+def near_centre(rows: Tensor) -> Tensor:
+    """A product loses precision far from the origin, and one huge row would move a mean there."""
+    return rows[:: max(1, len(rows) // 256)].median(dim=0).values
+
+
 def nearest(queries: Tensor, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Each query's `count` nearest rows, nearest first: their indices and their distances."""
-    # The product loses precision far from the origin, and one huge row would move a mean there.
-    centre = rows[:: max(1, len(rows) // 256)].median(dim=0).values
+    centre = near_centre(rows)
     queries, rows = queries - centre, rows - centre
     squares = rows.square().sum(1)
     cells = _GPU_CELLS if rows.is_cuda else _CPU_CELLS

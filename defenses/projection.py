@@ -1,4 +1,4 @@
-"""Embeddings to the plane, by umap-learn."""
+"""Embeddings to a few dimensions, by UMAP or one of the reducers that it is compared with."""
 
 import functools
 import logging
@@ -6,7 +6,7 @@ import os
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -19,12 +19,14 @@ from securesplit.defenses.neighbours import neighbour_graph
 
 logger = logging.getLogger(__name__)
 
-Reducer = Literal["umap", "stock-umap"]
+Reducer = Literal["umap", "stock-umap", "pca", "tsne", "factor-analysis"]
 Points = NDArray[np.float64]
 
-DIMENSIONS = 2
 NEIGHBOURS = 15
 LAYOUT_EPOCHS = 40
+# The 250 in which scikit-learn exaggerates the clusters, and 50 to settle.
+_TSNE_STEPS = 300
+_FACTOR_STEPS = 20
 # Below this a row's neighbours are most of the data, and no cluster can stand apart.
 MIN_ROWS = 100
 # From this many rows on, stock umap-learn searches approximately, with other compiled code.
@@ -57,7 +59,9 @@ class Copies:
         return np.sort(by_group[np.arange(len(by_group)) - starts < limit])
 
 
-def project(rows: Tensor, copies: Copies, reducer: Reducer, random: np.random.Generator) -> Points:
+def project(
+    rows: Tensor, copies: Copies, reducer: Reducer, dimensions: int, random: np.random.Generator
+) -> Points:
     """One point a row, and the same point for equal rows."""
     found = len(copies.counts)
     if found < MIN_ROWS:
@@ -68,18 +72,19 @@ def project(rows: Tensor, copies: Copies, reducer: Reducer, random: np.random.Ge
         )
     # So many copies still form a cluster of their own; more would only slow the search.
     used = copies.up_to(NEIGHBOURS + 1)
-    layout = _fit(rows[torch.from_numpy(used).to(rows.device)], reducer, random)
+    layout = _fit(rows[torch.from_numpy(used).to(rows.device)], reducer, dimensions, random)
     return layout[np.searchsorted(used, copies.first[copies.group])]
 
 
-def warm_up(reducer: Reducer, most_rows: int) -> None:
-    """Import umap-learn and compile what `project` will call."""
+def warm_up(reducer: Reducer, dimensions: int, most_rows: int) -> None:
+    """Import and compile what `project` will call."""
     sizes = [MIN_ROWS]
     if reducer == "stock-umap" and most_rows >= _STOCK_APPROXIMATE_ROWS:
         sizes.append(_STOCK_APPROXIMATE_ROWS)
     random = np.random.default_rng(0)
     for size in sizes:
-        _fit(torch.from_numpy(random.normal(size=(size, 4))).float(), reducer, random)
+        rows = torch.from_numpy(random.normal(size=(size, dimensions + 2))).float()
+        _fit(rows, reducer, dimensions, random)
 
 
 def cache_folder() -> Path:
@@ -98,41 +103,65 @@ def cache_folder() -> Path:
     return folder
 
 
-def _fit(rows: Tensor, reducer: Reducer, random: np.random.Generator) -> Points:
-    settings: dict[str, Any] = {}
-    if reducer == "umap":
-        indices, distances = neighbour_graph(rows, NEIGHBOURS)
-        settings = {
-            "precomputed_knn": (indices.int().cpu().numpy(), distances.cpu().numpy()),
-            "init": principal_start(rows, DIMENSIONS, random).cpu().numpy(),
-            "n_epochs": LAYOUT_EPOCHS,
-        }
-    model = _umap()(
-        n_neighbors=NEIGHBOURS,
-        n_components=DIMENSIONS,
-        compatibility_layout=True,
-        random_state=int(random.integers(2**32)),
-        n_jobs=1,
-        **settings,
-    )
-    with warnings.catch_warnings():
-        # It warns that `transform` will be unavailable, which is never called.
-        warnings.filterwarnings("ignore", r"precomputed_knn\[2\]")
-        layout = torch.from_numpy(model.fit_transform(rows.cpu().numpy()))
-    layout = face_outwards(turn_at_random(layout, random), rows, random)
+def _fit(rows: Tensor, reducer: Reducer, dimensions: int, random: np.random.Generator) -> Points:
+    if reducer == "pca":
+        layout = principal_start(rows, dimensions, random).cpu()
+    elif reducer in ("tsne", "factor-analysis"):
+        layout = _by_scikit_learn(rows.cpu(), reducer, dimensions, int(random.integers(2**32)))
+    else:
+        _prepare_numba()
+        layout = (_umap if reducer == "umap" else _stock_umap)(rows, dimensions, random)
+        layout = face_outwards(turn_at_random(layout, random), rows, random)
     return np.asarray(layout.numpy(), dtype=np.float64)
 
 
+def _umap(rows: Tensor, dimensions: int, random: np.random.Generator) -> Tensor:
+    from securesplit.defenses.layout import lay_out
+    from securesplit.defenses.nearest_pairs import nearest_others
+
+    if rows.is_cuda:
+        found, lengths = (part[:, 1:].contiguous() for part in neighbour_graph(rows, NEIGHBOURS))
+        indices, distances = found.int().cpu().numpy(), lengths.cpu().numpy()
+    else:
+        indices, distances = nearest_others(rows, NEIGHBOURS - 1)
+    start = principal_start(rows, dimensions, random).cpu().numpy()
+    return torch.from_numpy(lay_out(indices, distances, start, LAYOUT_EPOCHS, random))
+
+
+def _stock_umap(rows: Tensor, dimensions: int, random: np.random.Generator) -> Tensor:
+    from umap.umap_ import UMAP
+
+    model = UMAP(
+        n_neighbors=NEIGHBOURS,
+        n_components=dimensions,
+        compatibility_layout=True,
+        random_state=int(random.integers(2**32)),
+        n_jobs=1,
+    )
+    return torch.from_numpy(model.fit_transform(rows.cpu().numpy()))
+
+
+def _by_scikit_learn(rows: Tensor, reducer: Reducer, dimensions: int, seed: int) -> Tensor:
+    from sklearn.decomposition import FactorAnalysis
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.manifold import TSNE
+
+    if reducer == "tsne":
+        model = TSNE(dimensions, max_iter=_TSNE_STEPS, random_state=seed)
+    else:
+        model = FactorAnalysis(dimensions, max_iter=_FACTOR_STEPS, random_state=seed)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return torch.from_numpy(model.fit_transform(rows.double().numpy()))
+
+
 @functools.cache
-def _umap() -> Any:
+def _prepare_numba() -> None:
     folder = cache_folder()
     os.environ["NUMBA_CACHE_DIR"] = str(folder)
-    logger.info("Loading UMAP. The first time, it compiles into %s for a minute or two.", folder)
+    logger.info("Loading UMAP. The first time, it compiles into %s.", folder)
     threads = torch.get_num_threads()
     import numba
-    from umap.umap_ import UMAP
 
     # Starting Numba's pool resets the OpenMP thread count, which PyTorch shares.
     numba.get_num_threads()
     torch.set_num_threads(threads)
-    return UMAP

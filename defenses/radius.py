@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from securesplit.defenses.projection import Points
 
@@ -37,3 +38,11 @@ def _variance(points: Points, distances: Points, sigma: Sigma) -> float:
             return float(points.var())
         case "distances":
             return float(distances.var())
+
+
+def larger_cluster(points: Points, random: np.random.Generator) -> NDArray[np.bool_]:
+    """The points in the larger of two K-means clusters."""
+    from sklearn.cluster import KMeans
+
+    clusters = KMeans(2, random_state=int(random.integers(2**32))).fit_predict(points)
+    return np.asarray(clusters == np.bincount(clusters).argmax())

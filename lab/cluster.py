@@ -14,7 +14,7 @@ from typing import Any, Self
 from securesplit.core.authority import issue_trial
 from securesplit.core.files import read_json
 from securesplit.core.job import Job, Named
-from securesplit.lab.layout import party_folder, party_seed
+from securesplit.lab.layout import board_folder, party_folder, party_seed
 from securesplit.lab.process import SERVER, Process
 from securesplit.server.conclusion import RESULT
 from securesplit.server.standing import StoredStanding
@@ -133,6 +133,7 @@ class Cluster:
         if not (attack := self.attacks.get(name)):
             return ["client", *common]
         armed = {"attack": attack.name, "known-labels": self._known_labels}
+        armed["collude"] = board_folder(job, self._run)
         options = [f"--set={key}={json.dumps(value)}" for key, value in attack.options.items()]
         return ["attacker", *common, *_flags(armed), *options]
 

@@ -7,6 +7,7 @@ from securesplit.client.consent import Consent
 from securesplit.client.hook import Hook
 from securesplit.client.party import Party, PartySettings
 from securesplit.core.errors import InputError
+from securesplit.core.features import Features
 from securesplit.core.files import claimed
 from securesplit.core.job import Job
 from securesplit.lab.layout import party_folder, party_seed
@@ -28,10 +29,18 @@ def connect(party: Party, lobby: Lobby) -> MemoryLink:
     return link
 
 
-def train_in_process(job: Job, run: Path, attackers: Mapping[str, Hook]) -> None:
+def train_in_process(
+    job: Job,
+    run: Path,
+    hooks: Mapping[str, Hook],
+    features: Mapping[str, Features] = {},
+    pause_epoch: int | None = None,
+) -> None:
+    """A party without a hook is honest, and one without features reads its file."""
     stop = StopRequest()
     with claimed(run), stop.on_signals():
         coordinator = Coordinator(job, run, job.train.seed, stop)
+        coordinator.pause_epoch = pause_epoch
         if (run / RESULT).exists():
             return
         links = {}
@@ -49,7 +58,7 @@ def train_in_process(job: Job, run: Path, attackers: Mapping[str, Hook]) -> None
                 consent=Consent(allow_plain_ids=True),
                 record=False,
             )
-            party = Party(settings, attackers.get(name) or Hook())
+            party = Party(settings, hooks.get(name) or Hook(), features.get(name))
             links[party] = connect(party, coordinator.lobby)
             if not links[party].goodbye:
                 coordinator.lobby.enter(links[party])

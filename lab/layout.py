@@ -6,10 +6,15 @@ from securesplit.core.job import Job
 from securesplit.core.seeds import derive_seed
 
 ATTACK = "attack.json"
+_BOARD = "colluders"
 
 
 def party_folder(run: Path, name: str) -> Path:
     return run / "parties" / name
+
+
+def board_folder(job: Job, run: Path) -> Path | None:
+    return run / _BOARD if job.attack and len(job.attack.parties) > 1 else None
 
 
 def party_seed(job: Job, name: str) -> int:

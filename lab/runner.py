@@ -8,11 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from securesplit.attacks import build_attack, guesses, ledger
+from securesplit.attacks import Attack, build_attack, guesses, ledger
 from securesplit.core.datasets import write_party_files
 from securesplit.core.errors import InputError
 from securesplit.core.files import claimed, read_json, require_unused, write_json
 from securesplit.core.job import Job
+from securesplit.lab.cast import cast
 from securesplit.lab.cluster import Cluster
 from securesplit.lab.in_process import train_in_process
 from securesplit.lab.layout import ATTACK, party_folder
@@ -28,18 +29,20 @@ def run_job(job: Job, out: Path, in_process: bool = False, resume: bool = False)
         require_unused(out, "Continue it with --resume, or choose another --out")
     with _nothing_left_if_refused(out), prepared(job) as (on_files, scratch, known_labels):
         _keep_the_attack(job, out)
+        hooks = cast(on_files, out, known_labels)
         if in_process:
-            attack = job.attack
-            attackers = {
-                name: build_attack(attack.name, attack.options, known_labels)
-                for name in (attack.parties if attack else ())
-                if attack
-            }
-            train_in_process(on_files, out, attackers)
+            train_in_process(on_files, out, hooks)
         else:
+            for hook in hooks.values():
+                if isinstance(hook, Attack):
+                    hook.require_no_lab()
             with Cluster(on_files, out, scratch, known_labels) as cluster:
                 cluster.start_all()
                 cluster.wait()
+    return score_job(job, out)
+
+
+def score_job(job: Job, out: Path) -> dict[str, Any]:
     # The server knew neither the attack nor the dataset behind its files.
     write_json(out / RESULT, read_json(out / RESULT) | {"job": job.model_dump(mode="json")})
     folders = [party_folder(out, name) for name in (job.attack.parties if job.attack else ())]
@@ -66,18 +69,18 @@ def _keep_the_attack(job: Job, out: Path) -> None:
 def prepared(job: Job) -> Iterator[tuple[Job, Path, Path | None]]:
     """The checked job on real files, a scratch folder, and the labels that an attacker is lent."""
     resolve(job.defenses)
-    _check_files(job)
+    check_files(job)
     with TemporaryDirectory(prefix="securesplit-") as folder:
         scratch = Path(folder)
         job = write_party_files(job, scratch / "data")
         known_labels = None
         if job.attack:
-            known_labels = _lend_labels(job, scratch / "known-labels.csv")
+            known_labels = lend_labels(job, scratch / "known-labels.csv")
             build_attack(job.attack.name, job.attack.options, known_labels)
         yield job, scratch, known_labels
 
 
-def _check_files(job: Job) -> None:
+def check_files(job: Job) -> None:
     """List at once what can be seen without starting anything."""
     problems = []
     paths = {"labels.path": job.labels.path} if job.labels else {}
@@ -98,7 +101,7 @@ def _check_files(job: Job) -> None:
         raise InputError("\n".join(problems))
 
 
-def _lend_labels(job: Job, path: Path) -> Path:
+def lend_labels(job: Job, path: Path) -> Path:
     assert job.labels
     labels = read_labels(job.labels)
     pairs = zip(labels.ids, labels.targets, strict=True)

@@ -1,7 +1,7 @@
 """Scoring a finished run: the attackers' ledgers, joined with what the server kept."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from securesplit.core.options import suggest
 from securesplit.defenses import Batch
 from securesplit.lab import white_box
 from securesplit.lab.leakage import leakage
+from securesplit.lab.separation import separation
 from securesplit.server.audit import read_steps
 from securesplit.server.predictor import Predictor
 from securesplit.server.records import Rows, load_test_batch, read_rows
@@ -46,6 +47,8 @@ def score(run: Path, ledgers: Sequence[Path]) -> dict[str, Any]:
     detection |= _detection(run, books, rows, predictor.classes)
     if books:
         result["attack"] = _attack(predictor, load_test_batch(run), books, rows)
+        if ratios := separation(run, predictor, books, rows):
+            result["attack"]["separation"] = ratios
     result.pop("leakage", None)
     if passive:
         result["leakage"] = leakage(passive, predictor, rows)
@@ -98,9 +101,13 @@ def _mean(flags: Tensor) -> float | None:
 def _detection(
     run: Path, books: list[Ledger], rows: Rows, classes: Sequence[str]
 ) -> dict[str, Any]:
-    """An attacker's blocks count as honest wherever it did not poison them."""
+    """An attacker's blocks count as honest wherever it neither poisoned nor probed."""
     number = {id_: row for row, id_ in enumerate(rows.ids)}
     ids_by_step = {book.party: book.ids_by_step() for book in books}
+    probes: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+    for book in books:
+        for step, id_ in zip(book.probe_steps, book.probe_ids, strict=True):
+            probes[book.party, step].add(number[id_])
     honest, dropped = np.zeros((2, len(classes)), dtype=np.int64)
     poisoned_blocks = caught_blocks = 0
     for record in read_steps(run):
@@ -110,8 +117,9 @@ def _detection(
             rejected = set(record.rejected.get(party, ()))
             poisoned_blocks += len(poisoned)
             caught_blocks += len(poisoned & rejected)
-            np.subtract.at(honest, rows.labels[list(poisoned)], 1)
-            np.add.at(dropped, rows.labels[list(rejected - poisoned)], 1)
+            false = poisoned | probes.get((party, record.step), set())
+            np.subtract.at(honest, rows.labels[list(false)], 1)
+            np.add.at(dropped, rows.labels[list(rejected - false)], 1)
     figures: dict[str, Any] = {
         "honest_dropped": _share(dropped.sum(), honest.sum()),
         "honest_dropped_by_class": dict(zip(classes, map(_share, dropped, honest), strict=True)),
@@ -126,9 +134,8 @@ def _attack(predictor: Predictor, test: Batch, books: list[Ledger], rows: Rows) 
     first = books[0]
     target = None if first.target is None else predictor.classes.index(first.target)
     attackers = torch.tensor([any(b.party == name for b in books) for name in predictor.parties])
-    untriggered, triggered = _replays(
-        test, [rows.ids[row] for row in test.rows.tolist()], books, predictor.parties
-    )
+    test_ids = [rows.ids[row] for row in test.rows.tolist()]
+    untriggered, triggered = _replays(test, test_ids, books, predictor.parties)
 
     aimed_at = torch.arange(len(test))
     if target is not None:
@@ -153,6 +160,21 @@ def _attack(predictor: Predictor, test: Batch, books: list[Ledger], rows: Rows) 
     warnings = [f"{book.party}: {warning}" for book in books for warning in book.warnings]
     for warning in warnings:
         logger.warning("%s", warning)
+    particular: dict[str, Any] = {}
+    if first.source in predictor.classes:
+        of_source = labels == predictor.classes.index(first.source)
+        particular = {"source": first.source, "asr_source": _mean(success[of_source])}
+    if first.found_blocks is not None:
+        weaker = [replace(book, blocks=book.found_blocks) for book in books]
+        _, at_found = _replays(test, test_ids, weaker, predictor.parties)
+        answers = predictor.answer(_as_request(at_found.take(aimed_at))).predicted
+        particular = {
+            "mode": first.options["mode"],
+            "found_magnitude": first.found_magnitude,
+            "asr_found": _mean(succeeds(answers)),
+        }
+    believed = {id_ for book in books for id_ in book.believed_ids}
+    truth = [label for id_, label in zip(rows.ids, rows.labels, strict=True) if id_ in believed]
     return {
         "name": first.attack,
         "parties": [book.party for book in books],
@@ -165,6 +187,8 @@ def _attack(predictor: Predictor, test: Batch, books: list[Ledger], rows: Rows) 
         "suspect": _mean(suspect),
         "framed": _mean(suspect & ~after.concerned[:, attackers].any(1)),
         "poison_rate": _share(len(poisoned_ids), rows.splits.count("train")),
+        "label_precision": _share(truth.count(target), len(truth)),
+        **particular,
         "untriggered_accuracy": _mean(before == test.labels),
         "target_recall": None if target is None else _mean(before[test.labels == target] == target),
         "warnings": warnings,

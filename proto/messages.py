@@ -40,6 +40,7 @@ class Welcome:
     step_seconds: float
     silence_seconds: float
     protocol: int = PROTOCOL
+    architecture: str = ""
 
 
 @dataclass(frozen=True)

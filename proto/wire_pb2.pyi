@@ -267,6 +267,7 @@ class Welcome(_message.Message):
     EPOCHS_FIELD_NUMBER: _builtins.int
     STEP_SECONDS_FIELD_NUMBER: _builtins.int
     SILENCE_SECONDS_FIELD_NUMBER: _builtins.int
+    ARCHITECTURE_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     run_id: _builtins.str
     serving: _builtins.bool
@@ -282,6 +283,8 @@ class Welcome(_message.Message):
     """How long the party has to answer a request."""
     silence_seconds: _builtins.float
     """The longest that the server may stay silent, for instance while it waits for other parties."""
+    architecture: _builtins.str
+    """Convolutions that are suggested before the hidden layers: "conv", "vgg19", or empty for none."""
     @_builtins.property
     def hidden(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The suggested hidden layers of the bottom model."""
@@ -299,10 +302,11 @@ class Welcome(_message.Message):
         epochs: _builtins.int = ...,
         step_seconds: _builtins.float = ...,
         silence_seconds: _builtins.float = ...,
+        architecture: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["embedding", b"embedding", "epochs", b"epochs", "hidden", b"hidden", "learning_rate", b"learning_rate", "plain_ids", b"plain_ids", "protocol", b"protocol", "run_id", b"run_id", "serving", b"serving", "silence_seconds", b"silence_seconds", "step_seconds", b"step_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "embedding", b"embedding", "epochs", b"epochs", "hidden", b"hidden", "learning_rate", b"learning_rate", "plain_ids", b"plain_ids", "protocol", b"protocol", "run_id", b"run_id", "serving", b"serving", "silence_seconds", b"silence_seconds", "step_seconds", b"step_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

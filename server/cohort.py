@@ -81,8 +81,12 @@ class Join:
     cohort: Cohort
     panel: Panel
 
-    def for_training(self, rows: NDArray[np.int64], step: int, epoch: int) -> Batch:
+    def for_training(
+        self, rows: NDArray[np.int64], step: int, epoch: int, resting: NDArray[np.int64]
+    ) -> Batch:
+        """The parties at the indices in `resting` are not asked."""
         positions = self.cohort.positions[rows]
+        positions[:, resting] = -1
         return self._batch(rows, *self.panel.embed(positions, True, step, epoch), step, epoch)
 
     def for_evaluation(self, rows: NDArray[np.int64], step: int, epoch: int) -> Batch:

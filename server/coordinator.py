@@ -28,7 +28,7 @@ from securesplit.server.records import write_rows
 from securesplit.server.recovery import Recovery
 from securesplit.server.splits import check_test_column
 from securesplit.server.standing import Standing
-from securesplit.server.stopping import Stopped, StopRequest
+from securesplit.server.stopping import Paused, Stopped, StopRequest
 from securesplit.server.training import Trainer
 
 log = logging.getLogger(__name__)
@@ -60,6 +60,8 @@ class Coordinator:
         self._attendance = Attendance(self.lobby, self._panel, standing, self._recovery, stop)
         self._goes_on = job.recovery.policy == "continue"
         self._cohort = Cohort(design.cohort, self._labels, self._device) if design.cohort else None
+        self.pause_epoch: int | None = None
+        """An epoch before which to save and stop, as if asked to."""
         self._trainer: Trainer | None = None
         """Set only while its state is fit to be saved."""
 
@@ -182,12 +184,15 @@ class Coordinator:
                     self._recovery.catch_up(party)
                     log.info("%s is back at step %d.", party, trainer.step)
             self._attendance.dismiss_barred()
+            paused = trainer.epoch == self.pause_epoch
             on_schedule = trainer.step % self._job.recovery.checkpoint_steps == 0
             # An exclusion outlasts a rollback, so the evidence for it has to as well.
-            due = on_schedule or excluded or self._stop.made
+            due = on_schedule or excluded or paused or self._stop.made
             if due and trainer.step != self._recovery.saved_step:
                 self._recovery.save(trainer.step, trainer.state())
             self._stop.check()
+            if paused:
+                raise Paused
             excluded = trainer.take_step()
             for party, defense in excluded.items():
                 self._standing.exclude(party, f"the defense '{defense}' blamed it")

@@ -23,6 +23,7 @@ def welcome_to(job: Job, run_id: str, serving: bool) -> Welcome:
         step_seconds=recovery.serve_seconds if serving else recovery.step_seconds,
         # A party that is done with matching hears nothing until the slowest one is.
         silence_seconds=min(max(waits, 6 * 3600), limits.SECONDS),
+        architecture="" if job.model.architecture == "dense" else job.model.architecture,
     )
 
 

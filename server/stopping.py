@@ -16,6 +16,10 @@ class Stopped(RunError):
         super().__init__("The server was stopped. Continue the run with --resume.")
 
 
+class Paused(Stopped):
+    """The run has reached the epoch at which it was to be saved and left."""
+
+
 class StopRequest:
     def __init__(self) -> None:
         self._since: float | None = None

@@ -80,7 +80,7 @@ class Trainer:
     def take_step(self) -> dict[str, str]:
         """Nothing changes unless every embedding arrives. Returns the parties to exclude."""
         with self.timed("parties"):
-            received = self.join.for_training(self._rows(), self.step, self.epoch)
+            received = self.join.for_training(self._rows(), self.step, self.epoch, self._resting())
         with self.timed("defense"), torch.no_grad():
             seen = self.model.chain.inspect(received)
         with self.timed("model"):
@@ -115,6 +115,15 @@ class Trainer:
             self._order = (self.epoch, epoch_order(self.model.design["seed"], self.epoch, count))
         start = self.step % self._steps_an_epoch * self._batch_size
         return self._order[1][start : start + self._batch_size]
+
+    def _resting(self) -> NDArray[np.int64]:
+        parties = len(self.model.parties)
+        asked = max(1, round(self._settings.participation * parties))
+        if asked == parties:
+            return np.empty(0, np.int64)
+        return generator(self.model.design["seed"], "resting", self.step).permutation(parties)[
+            asked:
+        ]
 
     def _learn(self, seen: Inspection) -> Tensor:
         batch, top = seen.batch, self.model.top

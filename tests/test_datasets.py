@@ -87,3 +87,37 @@ def test_cifar_batches_are_read_with_their_channels_last(tmp_path, monkeypatch):
     loaded = load_images(Dataset(name="cifar10", root=tmp_path))
     assert (loaded.labels, loaded.test_count) == (["automobile"] * 6, 1)
     assert loaded.pixels[0, 3, 4].tolist() == [9, 5, 1]
+
+
+@given(
+    st.integers(2, 8), st.sampled_from([0.1, 0.25, 0.5, 1]), st.sampled_from(["random", "strips"])
+)
+def test_overlap_is_the_share_of_a_partys_pixels_that_all_hold(parties, overlap, how):
+    dataset = Dataset(name="digits", parties=parties, overlap=overlap, partition=how)
+    shares = [set(share.tolist()) for share in partition((2, 400, 1), dataset, 0)]
+    common = set.intersection(*shares)
+    assert set.union(*shares) == set(range(800))
+    assert sum(len(share - common) for share in shares) == 800 - len(common)
+    assert len(common) / len(shares[0]) == pytest.approx(overlap, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "test", "ignored"),
+    [
+        ("cinic10", "", "test", "valid"),
+        ("imagenette", "imagenette2-160", "val", "other"),
+        ("cifar10", "cifar10", "test", "other"),
+    ],
+)
+def test_published_folder_layouts_are_read(name, folder, test, ignored, tmp_path):
+    for part, count in (("train", 3), (test, 2), (ignored, 1)):
+        write_images(tmp_path / folder / part, count)
+    Image.new("L", (40, 30), 7).save(tmp_path / folder / test / "red" / "grey.JPEG")
+    loaded = load_images(Dataset(name=name, root=tmp_path, image_size=8))
+    assert (loaded.pixels.shape, loaded.test_count) == ((11, 8, 8, 3), 5)
+    assert loaded.pixels[-1, 0, 0].tolist() == [7, 7, 7]
+
+
+def test_a_data_set_that_is_not_unpacked_says_where_it_goes(tmp_path):
+    with pytest.raises(InputError, match="holds train/"):
+        load_images(Dataset(name="cinic10", root=tmp_path))

@@ -258,7 +258,7 @@ from securesplit.defenses import DEFENSES, projection
 DEFENSES.find("securesplit")
 assert not {"umap", "numba", "sklearn"} & set(sys.modules)
 torch.set_num_threads(1)
-projection.warm_up("umap", 1000)
+projection.warm_up("umap", 2, 1000)
 assert sys.modules["numba"].config.CACHE_DIR == str(projection.cache_folder())
 assert torch.get_num_threads() == 1
 """

@@ -1,0 +1,1 @@
+"""The defenses that the SecureSplit paper compares itself with. See docs/baselines.md."""
