@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PACKAGES := app attacks client core defenses lab proto server
+PACKAGES := app attacks client core defenses fed lab proto server
 # The editable install links each file, so it is made again when a folder's content changes.
 # The `/.` keeps the folder proto apart from the target of that name.
 FOLDERS := $(addsuffix /.,$(shell find $(PACKAGES) -type d -not -name __pycache__))
@@ -14,7 +14,7 @@ demo: $(VENV)/installed
 	$(BIN)/securesplit demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -2,6 +2,8 @@
 #
 #   docker compose up                       four honest parties
 #   docker compose --profile attacker up    p3 plants a backdoor; ATTACK and DEFENSE choose
+#   docker compose --profile splitfed up    four clients with their own labels, and a fed server
+#   docker compose --profile u-shaped up    four clients that keep their labels and train in turn
 name: securesplit
 
 x-build: &build
@@ -46,7 +48,7 @@ services:
     environment:
       ATTACK: ${ATTACK:-villain}
       ATTACK_OPTIONS: ${ATTACK_OPTIONS:-}
-      DEFENSE: ${DEFENSE:-quorum}
+      DEFENSE: ${DEFENSE:-}
       JOB_SETTINGS: ${JOB_SETTINGS:-}
       SEED: ${SEED:-}
     volumes:
@@ -55,11 +57,14 @@ services:
       - p1:/in/p1
       - p2:/in/p2
       - p3:/in/p3
+      - fed-server:/in/fed-server
       - arm:/in/arm
       - ${RUN_DIR:-./compose-run}:/out
       - ./docker-compose.yml:/checkout:ro
     depends_on:
-      arm: {condition: service_completed_successfully, required: false}
+      arm: &if-on {condition: service_completed_successfully, required: false}
+      choose-splitfed: *if-on
+      choose-u-shaped: *if-on
 
   server:
     <<: *side
@@ -78,6 +83,7 @@ services:
       p2: {condition: service_started}
       p3: {condition: service_started, required: false}
       attacker: {condition: service_started, required: false}
+      fed-server: {condition: service_started, required: false}
 
   p0:
     <<: *client
@@ -104,14 +110,21 @@ services:
   p3:
     <<: *client
     # The empty name is the profile in force when none is chosen.
-    profiles: ["", honest]
+    profiles: ["", honest, splitfed, u-shaped]
     command: >-
       client --name p3 --server server:7443 --identity /in/identity
       --data /in/data.safetensors --id id --out /out --resume
     volumes: &p3-volumes ["p3:/in:ro", "${RUN_DIR:-./compose-run}/p3:/out"]
 
-  # Tells `setup` that this profile is on, which Compose itself does not.
-  arm:
+  fed-server:
+    <<: *client
+    profiles: [splitfed]
+    command: >-
+      fed-server /in/job.yaml --server server:7443 --identity /in/identity --out /out --resume
+    volumes: ["fed-server:/in:ro", "${RUN_DIR:-./compose-run}/fed-server:/out"]
+
+  # These three tell `setup` that their profile is on, which Compose itself does not.
+  arm: &signal
     <<: *locked-down
     profiles: [attacker]
     image: securesplit-attacker
@@ -119,6 +132,16 @@ services:
     network_mode: none
     healthcheck: {disable: true}
     volumes: ["arm:/out"]
+
+  choose-splitfed:
+    <<: *signal
+    profiles: [splitfed]
+    entrypoint: [touch, /out/splitfed]
+
+  choose-u-shaped:
+    <<: *signal
+    profiles: [u-shaped]
+    entrypoint: [touch, /out/u-shaped]
 
   attacker:
     <<: *side
@@ -153,5 +176,6 @@ volumes:
   p1:
   p2:
   p3:
+  fed-server:
   arm:
   cache:

@@ -50,6 +50,21 @@ def trial(
 
 
 @certs.command()
+def seal(
+    name: Annotated[str, Option(help="This side's name in the job, or fed-server.")],
+    out: Annotated[Path, Option(metavar="FILE", help="A new file for the private key.")],
+) -> None:
+    """Splitfed and U-shaped: make the key that seals weights, and print the line that pins it."""
+    from securesplit.core.certificates import check_name
+    from securesplit.core.sealing import write_key
+
+    check_name(name)
+    if out.exists():
+        raise InputError(f"{out} already exists. Choose another --out.")
+    print(write_key(out, name))
+
+
+@certs.command()
 def authority(
     out: NewFolder,
     certificate: Annotated[

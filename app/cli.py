@@ -26,6 +26,7 @@ for command in (
     local_commands.predict,
     deployed_commands.server,
     deployed_commands.client,
+    deployed_commands.fed_server,
     deployed_commands.attacker,
     local_commands.score,
     sweep,

@@ -5,24 +5,34 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Option, echo
 
 from securesplit import flags
 from securesplit.core import limits
+from securesplit.core.errors import InputError
 from securesplit.flags import LogFormat, explained
 from securesplit.terminal import showing_logs
 
 if TYPE_CHECKING:
     from securesplit.client.hook import Hook
+    from securesplit.client.member import Member
     from securesplit.client.session import Session
+    from securesplit.client.settings import PartySettings
+    from securesplit.core.job import Mode
 
 
 class DeviceName(enum.StrEnum):
     auto = "auto"
     cpu = "cpu"
     cuda = "cuda"
+
+
+ModeName = enum.StrEnum("ModeName", ["vertical", "splitfed", "u-shaped"])
+_SEAL_KEY = Option(metavar="FILE", help="This side's key from `securesplit certs seal`.")
+_PINS = Option(metavar="FILE", help="The others' public keys, one `NAME KEY` a line.")
+_CONNECT_SECONDS = Option(min=0, max=limits.SECONDS, help="How long to wait for the server.")
 
 
 def server(
@@ -71,9 +81,17 @@ def server(
 class _PartyFlags:
     server: Annotated[str, Option(metavar="HOST:PORT", help="The server to dial.")]
     name: Annotated[str, Option(help="This party's name in the job.")]
-    data: Annotated[Path, Option(metavar="FILE", help="This party's table: CSV or Parquet.")]
-    id_column: flags.IdColumn
+    data: Annotated[
+        Path, Option(metavar="FILE", help="This party's table, or its folder of images.")
+    ]
     out: flags.Out
+    id_column: flags.IdColumn = "id"
+    mode: Annotated[ModeName, Option(help="The mode that it agrees to.")] = ModeName["vertical"]
+    label: Annotated[
+        str | None, Option(metavar="COL", help="Outside the vertical mode: its column of labels.")
+    ] = None
+    seal_key: Annotated[Path | None, _SEAL_KEY] = None
+    pins: Annotated[Path | None, _PINS] = None
     identity: flags.IdentityFolder = None
     insecure: flags.Insecure = False
     resume: flags.Resume = False
@@ -94,9 +112,7 @@ class _PartyFlags:
     max_queries: Annotated[
         int | None, Option(min=0, help="The most rows to answer for when serving.")
     ] = None
-    connect_seconds: Annotated[
-        float, Option(min=0, max=limits.SECONDS, help="How long to wait for the server.")
-    ] = 600
+    connect_seconds: Annotated[float, _CONNECT_SECONDS] = 600
     device: Annotated[DeviceName, Option(help="Where to compute.")] = DeviceName.auto
     seed: flags.Seed = None
     log_format: flags.Logs = LogFormat.text
@@ -145,7 +161,7 @@ def attacker(
         from securesplit.attacks.hostile import Hostile
         from securesplit.core.job_file import parse_settings
 
-        hook = build_attack(attack, parse_settings(settings or []), known_labels)
+        hook = build_attack(attack, parse_settings(settings or []), known_labels, given["mode"])
         hook.require_no_lab()
         hook.board = Board(collude) if collude else None
         if isinstance(hook, Hostile):
@@ -159,8 +175,8 @@ def _take_part(given: _PartyFlags, make_hook: Callable[["Session"], "Hook"]) -> 
     with explained(given.log_format), showing_logs(True, given.log_format == LogFormat.json):
         from securesplit.client import run
         from securesplit.client.consent import Consent, describe
-        from securesplit.client.party import PartySettings
         from securesplit.client.session import Session
+        from securesplit.client.settings import PartySettings
         from securesplit.core.read_options import ReadOptions
         from securesplit.proto.dialing import Endpoint, load_identity
 
@@ -182,8 +198,71 @@ def _take_part(given: _PartyFlags, make_hook: Callable[["Session"], "Hook"]) -> 
             consent=Consent(
                 given.allow_plain_ids, given.max_width, given.max_ids, given.max_queries
             ),
+            mode=cast("Mode", given.mode.value),
+            label=given.label,
         )
+        _check_mode_flags(given)
+        hook = make_hook(session)
         if given.serve:
-            run.serve(settings, make_hook(session), session)
+            run.serve(settings, hook, session)
         else:
-            run.train(settings, make_hook(session), session, given.resume)
+            run.train(given.out, lambda: _member(given, settings, hook), session, given.resume)
+
+
+def _check_mode_flags(given: _PartyFlags) -> None:
+    from securesplit.core.job import NO_SERVING
+
+    if given.mode == "vertical":
+        if given.label or given.seal_key or given.pins:
+            raise InputError("--label, --seal-key and --pins are for the other modes. Set --mode.")
+    elif given.serve:
+        raise InputError(NO_SERVING)
+    elif not (given.seal_key and given.pins):
+        raise InputError(
+            "Weights travel sealed in this mode. Make a key with `securesplit certs seal`, and "
+            "give --seal-key and --pins."
+        )
+
+
+def _member(given: _PartyFlags, settings: "PartySettings", hook: "Hook") -> "Member":
+    if not (given.seal_key and given.pins):
+        from securesplit.client.party import Party
+
+        return Party(settings, hook)
+    from securesplit.client.horizontal.party import HorizontalParty
+    from securesplit.core.sealing import Keyring
+
+    return HorizontalParty(settings, hook, Keyring.load(given.name, given.seal_key, given.pins))
+
+
+def fed_server(
+    job: flags.JobFile,
+    server: Annotated[str, Option(metavar="HOST:PORT", help="The main server to dial.")],
+    out: flags.Out,
+    seal_key: Annotated[Path, _SEAL_KEY],
+    pins: Annotated[Path, _PINS],
+    identity: flags.IdentityFolder = None,
+    insecure: flags.Insecure = False,
+    resume: flags.Resume = False,
+    settings: flags.Settings = None,
+    connect_seconds: Annotated[float, _CONNECT_SECONDS] = 600,
+    seed: flags.Seed = None,
+    log_format: flags.Logs = LogFormat.text,
+) -> None:
+    """Join the clients' halves of a splitfed model, which the main server may not see."""
+    with explained(log_format), showing_logs(True, log_format == LogFormat.json):
+        from securesplit.client import run
+        from securesplit.client.session import Session
+        from securesplit.core.job import FED_SERVER
+        from securesplit.core.job_file import load_job, parse_settings
+        from securesplit.core.sealing import Keyring
+        from securesplit.fed.aggregation import FedServer
+        from securesplit.proto.dialing import Endpoint, load_identity
+
+        checked = load_job(job, parse_settings(settings or []))
+        endpoint = Endpoint(server, load_identity(identity, insecure, "party", FED_SERVER))
+        keyring, session = (
+            Keyring.load(FED_SERVER, seal_key, pins),
+            Session(endpoint, connect_seconds),
+        )
+        run.train(out, lambda: FedServer(checked, out, keyring, seed), session, resume)

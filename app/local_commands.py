@@ -122,9 +122,7 @@ def predict(
         if out.is_dir() or (out.exists() and not overwrite):
             raise InputError(f"{out} already exists. Choose another --out, or add --overwrite.")
         if folder and not (server or ids):
-            from securesplit.lab.predict import predict_locally
-
-            classes, rows = predict_locally(folder, _named_files(data or []))
+            classes, rows = _ask_folder(folder, _named_files(data or []))
         elif server and ids and not (folder or data):
             classes, rows = _ask_server(server, ids, columns, identity, insecure)
         else:
@@ -142,6 +140,17 @@ def _named_files(pairs: list[str]) -> dict[str, Path]:
             raise InputError(f"Cannot use --data {pair}. Give NAME=FILE, once for each party.")
         files[name] = Path(path).expanduser()
     return files
+
+
+def _ask_folder(folder: Path, files: dict[str, Path]) -> tuple[tuple[str, ...], list["Prediction"]]:
+    from securesplit.client.horizontal.finished import holds_whole_model, predict_own
+
+    # A client's own whole model needs no lab, which the honest images lack.
+    if holds_whole_model(folder):
+        return predict_own(folder, files)
+    from securesplit.lab.predict import predict_locally
+
+    return predict_locally(folder, files)
 
 
 def _ask_server(

@@ -58,16 +58,19 @@ def _quality(figures: Result) -> str:
 def _model_lines(result: Result) -> Iterator[tuple[str, str]]:
     rows, epochs = result["rows"], result["epochs"]
     used = rows["train"] + rows["validation"] + rows["test"]
+    source = f"of {rows['labelled']:,} matched" if "labelled" in rows else "at the clients"
     yield (
         "Rows",
-        f"{used:,} of {rows['labelled']:,} matched: {rows['train']:,} to train, "
+        f"{used:,} {source}: {rows['train']:,} to train, "
         f"{rows['validation']:,} to validate, {rows['test']:,} to test",
     )
     kept = f", keeping epoch {epochs['kept']}" if epochs["kept"] < epochs["run"] else ""
     yield "Training", f"{epochs['run']} epochs in {result['seconds']['train']:.0f} s{kept}"
     yield "On test rows", _quality(result)
-    for party, figures in result["worth"].items():
+    for party, figures in result.get("worth", {}).items():
         yield "", f"without {party}: {_quality(figures)}"
+    for party, figures in result.get("by_party", {}).items():
+        yield "", f"at {party}: {_quality(figures)}"
     counts = sorted(result["statuses"].items(), key=lambda item: -item[1])
     yield "Predictions", ", ".join(f"{count:,} {status}" for status, count in counts)
 
@@ -80,7 +83,10 @@ def _trust_lines(result: Result) -> Iterator[tuple[str, str]]:
             yield "", f"{name}: {steps:,} of {result['steps']:,} steps not assessed"
         if result.get("labels_protected") is False:
             yield "", "label-protection: off, as there are more than two classes"
-        yield "Blamed", _blamed_names(result)
+        if undone := result.get("safesplit", {}).get("turns_undone"):
+            yield "Turns undone", ", ".join(f"{party} {n}" for party, n in undone.items())
+        if result["job"]["mode"] == "vertical":
+            yield "Blamed", _blamed_names(result)
     else:
         yield "Defenses", "none"
     for blame in result["blamed"]:

@@ -64,5 +64,5 @@ def _selection(pairs: list[str]) -> dict[str, list[str]]:
         axis, _, labels = pair.partition("=")
         if not labels:
             raise InputError(f"Cannot use --only {pair}. Write AXIS=VALUE,VALUE.")
-        selection.setdefault(axis, []).extend(labels.split(","))
+        selection.setdefault(axis, []).append(labels)
     return selection

@@ -17,10 +17,6 @@ ATTACKS = Registry(
         "villain": "securesplit.attacks.triggers:Villain",
         "fu": "securesplit.attacks.triggers:Fu",
         "he": "securesplit.attacks.triggers:He",
-        "badvfl": "securesplit.attacks.badvfl:BadVfl",
-        "adaptive": "securesplit.attacks.adaptive:Adaptive",
-        "lfba": "securesplit.attacks.patches:Lfba",
-        "tecb": "securesplit.attacks.tecb:Tecb",
         "frame": "securesplit.attacks.framing:Frame",
         "pgd": "securesplit.attacks.surrogate:SurrogatePgd",
         "flip": "securesplit.attacks.lies:Flip",
@@ -39,11 +35,25 @@ ATTACKS = Registry(
         "impersonation": "securesplit.attacks.hostile:Impersonation",
         "reconnect-storm": "securesplit.attacks.hostile:ReconnectStorm",
     },
+    {
+        "badvfl": "securesplit.attacks.badvfl:BadVfl",
+        "adaptive": "securesplit.attacks.adaptive:Adaptive",
+        "lfba": "securesplit.attacks.patches:Lfba",
+        "tecb": "securesplit.attacks.tecb:Tecb",
+        "data": "securesplit.attacks.poisoning:Poisoning",
+        "weight": "securesplit.attacks.poisoning:Poisoning",
+        "smashed": "securesplit.attacks.poisoning:Poisoning",
+        "label": "securesplit.attacks.poisoning:Poisoning",
+        "combined": "securesplit.attacks.poisoning:Combined",
+        "pixel-backdoor": "securesplit.attacks.pixel_backdoor:PixelBackdoor",
+    },
 )
 
 
-def build_attack(name: str, options: Mapping[str, Any], known_labels: Path | None) -> Attack:
+def build_attack(
+    name: str, options: Mapping[str, Any], known_labels: Path | None, mode: str = "vertical"
+) -> Attack:
     """The attack called `name`, ready to be given to a client, or an InputError."""
-    kind = ATTACKS.find(name)
+    kind = ATTACKS.find(name, mode)
     checked = kind.options_type.parse(options, f"attack '{name}'")
     return kind(name, checked, read_known_labels(known_labels) if known_labels else {})

@@ -15,6 +15,7 @@ class Attack(Hook):
     was given to that label.
     """
 
+    modes: ClassVar[tuple[str, ...]] = ("vertical",)
     options_type: ClassVar[type[Options]] = Options
     board: Board | None = None
     """Where it can reach its colluders, if it has any."""

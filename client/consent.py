@@ -10,7 +10,13 @@ from securesplit.core import limits
 from securesplit.core.errors import InputError, ProtocolError
 from securesplit.core.files import append_line
 from securesplit.core.job import Model, Recovery, Train
+from securesplit.core.storage import State
 from securesplit.proto.messages import PROTOCOL, RUN_ID, Welcome, quotable
+
+_DISCLOSURES = {
+    "splitfed": "The server gets the labels of training rows, and the fed server the weights.",
+    "u-shaped": "Labels stay here, and every pinned client gets the weights.",
+}
 
 
 class Objection(InputError):
@@ -48,6 +54,14 @@ class Consent:
                 f"The job asks for embeddings of width {welcome.embedding}, and the client allows "
                 f"{self.max_width}. Have model.embedding lowered, or raise --max-width."
             )
+
+    def check_request(self, rows: int, design: State) -> None:
+        if (
+            rows > limits.BATCH_ROWS
+            or 4 * rows * design["embedding"] > limits.BLOCK_BYTES
+            or rows * sum(design["hidden"]) > limits.ACTIVATIONS
+        ):
+            raise ProtocolError(f"asked for {rows:,} rows at once, which is past the limit")
 
     def count_ids(self, count: int) -> None:
         self.ids_tested += count
@@ -89,11 +103,14 @@ def check_welcome(welcome: Welcome) -> None:
     try:
         Model.parse({"embedding": welcome.embedding, "bottom": welcome.hidden}, where)
         Model.parse({"architecture": quotable(welcome.architecture, 64) or "dense"}, where)
+        Model.parse({"embedding": welcome.embedding, "bottom": welcome.top}, where)
         Train.parse({"learning_rate": welcome.learning_rate}, where)
         Recovery.parse({"step_seconds": welcome.step_seconds}, where)
         Recovery.parse({"wait_seconds": welcome.silence_seconds}, where)
     except InputError as error:
         raise ProtocolError(str(error)) from error
+    if welcome.mode == "u-shaped" and not welcome.top:
+        raise ProtocolError("sent a backbone without layers")
     if not RUN_ID.fullmatch(welcome.run_id):
         raise ProtocolError("sent a malformed run id")
 
@@ -106,9 +123,10 @@ def describe(welcome: Welcome) -> str:
         else f"train, {welcome.epochs} epochs at most"
     )
     matching = "in plain text: the server sees them all" if welcome.plain_ids else "privately"
+    disclosure = _DISCLOSURES.get(welcome.mode, f"Ids are matched {matching}.")
     front = f"the convolutions '{welcome.architecture}' and " if welcome.architecture else ""
     return (
-        f"Run {welcome.run_id}: {task}. Ids are matched {matching}. For each row asked, the "
+        f"Run {welcome.run_id}: {task}. {disclosure} For each row asked, the "
         f"client sends {welcome.embedding} numbers, from {front}hidden layers "
         f"{list(welcome.hidden)} trained at rate {welcome.learning_rate:g}."
     )

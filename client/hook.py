@@ -28,6 +28,9 @@ class Seat:
     folder: Path
     canvas: Canvas | None = None
     """Where the features lie in an image; None for a table."""
+    labels: Tensor | None = None
+    """Each row's place in `classes`, in the modes in which a client has labels."""
+    classes: tuple[str, ...] = ()
 
 
 class Hook:
@@ -62,6 +65,18 @@ class Hook:
     def serve(self, rows: Tensor) -> Tensor:
         """What to send for a prediction request on a finished model."""
         return self.embed(rows)
+
+    def labels(self, rows: Tensor) -> Tensor:
+        """Splitfed and U-shaped: the labels to train the last `train`'s rows with."""
+        assert self.seat.labels is not None
+        return self.seat.labels[rows]
+
+    def submit(self, trained: Tensor, received: Tensor, step: int) -> Tensor:
+        """Splitfed and U-shaped: the weights to hand on at the end of a round, as one vector."""
+        return trained
+
+    def try_model(self, model: nn.Module, test_rows: Tensor) -> None:
+        """Splitfed and U-shaped, in place of `finish`: see the whole finished model."""
 
     def finish(self) -> None:
         """Training is over and the weights are final; the model is saved next."""

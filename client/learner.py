@@ -23,6 +23,14 @@ def stored_design(folder: Path) -> State | None:
     return load_state(path, _DESIGN[1]) if path.exists() else None
 
 
+def save_design(folder: Path, design: State) -> None:
+    save_state(folder / _DESIGN[0], _DESIGN[1], design)
+
+
+def save_model(folder: Path, model: State) -> None:
+    save_state(folder / _MODEL[0], _MODEL[1], model)
+
+
 def has_model(folder: Path) -> bool:
     return (folder / _MODEL[0]).exists()
 
@@ -130,8 +138,7 @@ class Learner:
         self.hook.load_state(state["hook"])
 
     def save_design(self) -> None:
-        design = self.design | {"fingerprint": self.fingerprint}
-        save_state(self._folder / _DESIGN[0], _DESIGN[1], design)
+        save_design(self._folder, self.design | {"fingerprint": self.fingerprint})
 
     def save_model(self, source: State) -> None:
         """`source` says how the file was read, so that new rows can be read the same way."""
@@ -142,4 +149,4 @@ class Learner:
             "weights": self._bottom.state_dict(),
             "hook": self.hook.state(),
         }
-        save_state(self._folder / _MODEL[0], _MODEL[1], model)
+        save_model(self._folder, model)

@@ -4,13 +4,16 @@ import asyncio
 import copy
 import logging
 import signal
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any
 
 from securesplit.client.hook import Hook
 from securesplit.client.learner import has_model, stored_model
-from securesplit.client.party import Party, PartySettings
+from securesplit.client.member import Member
+from securesplit.client.party import Party
 from securesplit.client.session import Session, Unreachable
+from securesplit.client.settings import PartySettings
 from securesplit.core.errors import InputError, RunError
 from securesplit.core.files import claimed, require_unused, write_json
 from securesplit.proto.messages import Welcome
@@ -24,14 +27,13 @@ def preview(name: str, session: Session) -> Welcome:
     return asyncio.run(session.preview(name))
 
 
-def train(settings: PartySettings, hook: Hook, session: Session, resume: bool) -> None:
-    folder = settings.folder
+def train(folder: Path, make: Callable[[], Member], session: Session, resume: bool) -> None:
     if not resume:
         require_unused(folder, "Continue it with --resume, or choose another --out")
     if (folder / _FINISHED).exists():
         log.info("The run in %s is finished already.", folder)
         return
-    party = Party(settings, hook)
+    party = make()
     with claimed(folder):
         try:
             if not asyncio.run(_until_signalled(session.take_part(party))):

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from securesplit.client.consent import Objection, check_welcome
-from securesplit.client.party import Party
+from securesplit.client.member import Member
 from securesplit.client.stream import Stream, StreamCut
 from securesplit.core.errors import Diverged, InputError, ProtocolError, RunError, SecureSplitError
 from securesplit.proto import messages as m
@@ -55,7 +55,7 @@ class Session:
             except StreamCut as cut:
                 await self._wait_to_redial(cut)
 
-    async def take_part(self, party: Party) -> None:
+    async def take_part(self, party: Member) -> None:
         """Return when the server says that all is done; raise for any other end."""
         while not self._retired:
             try:
@@ -70,7 +70,7 @@ class Session:
                 if not self._retired:
                     await self._wait_to_redial(cut)
 
-    async def _converse(self, stream: Stream, party: Party) -> m.Goodbye:
+    async def _converse(self, stream: Stream, party: Member) -> m.Goodbye:
         try:
             await stream.send(party.hello())
             while not isinstance(message := await stream.receive(), m.Goodbye):

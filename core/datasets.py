@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from securesplit.core.dealing import deal
 from securesplit.core.errors import InputError
+from securesplit.core.examples import write_examples
 from securesplit.core.features import PIXELS_SUFFIX, write_pixels
 from securesplit.core.images import Images, load_images
 from securesplit.core.job import Dataset, Job, Labels, Party
@@ -44,6 +46,9 @@ def write_party_files(
     ids = [f"{number:0{len(str(count))}}" for number in range(count)]
     folder.mkdir(parents=True, exist_ok=True)
     written = on_files(job, folder, images.test_count > 0)
+    if job.mode != "vertical":
+        _write_whole_images(images, ids, deal(images, job.dataset, job.train.seed), written)
+        return written
     shares = partition(images.pixels.shape[1:], job.dataset, job.train.seed)
     for party, share in zip(written.parties.values(), shares, strict=True):
         assert party.path
@@ -57,14 +62,27 @@ def write_party_files(
     return written
 
 
+def _write_whole_images(
+    images: Images, ids: list[str], shares: list[NDArray[np.int64]], job: Job
+) -> None:
+    for party, share in zip(job.parties.values(), shares, strict=True):
+        assert party.path
+        tests = int((share >= len(ids) - images.test_count).sum())
+        own = Images(images.pixels[share], [images.labels[row] for row in share], tests)
+        write_examples(party.path, [ids[row] for row in share], own)
+
+
 def on_files(job: Job, folder: Path, has_test_set: bool) -> Job:
     """The job as it reads what `write_party_files` puts in `folder`."""
     paths = {name: folder / f"{name}{PIXELS_SUFFIX}" for name in job.party_names}
+    parties = {name: Party(path=path, id="id") for name, path in paths.items()}
+    if job.mode != "vertical":
+        return job.model_copy(update={"dataset": None, "parties": parties})
     return job.model_copy(
         update={
             "dataset": None,
             "labels": Labels(path=folder / "labels.csv", id="id", column="label"),
-            "parties": {name: Party(path=path, id="id") for name, path in paths.items()},
+            "parties": parties,
             "train": job.train.model_copy(update={"test_column": "split"} if has_test_set else {}),
             "matching": job.id_matching,
         }

@@ -15,7 +15,7 @@ from securesplit.core.errors import InputError
 from securesplit.core.preprocessing import TableEncoder
 from securesplit.core.read_options import ReadOptions
 from securesplit.core.storage import State, load_state, save_state
-from securesplit.core.tables import read_table
+from securesplit.core.tables import Table, read_table
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,8 @@ class Features(ABC):
 
 
 class TableFeatures(Features):
-    def __init__(self, path: Path, id_column: str, options: ReadOptions, id_setting: str) -> None:
-        self._table = read_table(path, id_column, options, id_setting=id_setting)
+    def __init__(self, table: Table) -> None:
+        self._table = table
         self.ids = self._table.ids
 
     def fit(self, rows: NDArray[Any]) -> State:
@@ -100,4 +100,4 @@ def read_features(
 ) -> Features:
     if path.suffix == PIXELS_SUFFIX:
         return PixelFeatures(path)
-    return TableFeatures(path, id_column, options, id_setting)
+    return TableFeatures(read_table(path, id_column, options, id_setting=id_setting))

@@ -80,24 +80,25 @@ def _from_torchvision(name: str, root: Path) -> Images:
     return Images(pixels.reshape(*pixels.shape[:3], -1), labels, len(test))
 
 
-def _image_files(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.glob("[!.]*/[!.]*")
-        if path.suffix.lower() in _SUFFIXES  # Class folders often hold notes and thumbnails too.
-    )
+def image_files(folder: Path, pattern: str = "[!.]*/[!.]*") -> list[Path]:
+    # Class folders often hold notes and thumbnails too.
+    return sorted(path for path in folder.glob(pattern) if path.suffix.lower() in _SUFFIXES)
 
 
-def _from_folder(root: Path, size: int) -> Images:
-    image_module = _optional("PIL.Image")
-    files = _image_files(root / "train")
-    test = _image_files(root / "test") or _image_files(root / "val")
-    files = files + test if files else _image_files(root)
-    if not files:
+def labelled_files(root: Path, setting: str) -> tuple[list[Path], int]:
+    """Images whose folders name their classes, and how many of the last are for testing."""
+    files = image_files(root / "train")
+    test = (image_files(root / "test") or image_files(root / "val")) if files else []
+    if not (files := files + test or image_files(root)):
         raise InputError(
-            f"There are no images in {root}. Set dataset.root to a folder laid out as "
+            f"There are no images in {root}. Set {setting} to a folder laid out as "
             "CLASS/IMAGE, or as train/CLASS/IMAGE and test/CLASS/IMAGE."
         )
+    return files, len(test)
+
+
+def read_images(files: list[Path], size: int) -> NDArray[np.uint8]:
+    image_module = _optional("PIL.Image")
     pixels = np.empty((len(files), size, size, 3), np.uint8)
     for index, path in enumerate(files):
         try:
@@ -106,4 +107,9 @@ def _from_folder(root: Path, size: int) -> Images:
         except (OSError, image_module.DecompressionBombError) as error:
             raise InputError(f"Cannot read the image {path} ({error}). Remove it.") from error
         report_progress("Reading images", index + 1, len(files))
-    return Images(pixels, [path.parent.name for path in files], len(test))
+    return pixels
+
+
+def _from_folder(root: Path, size: int) -> Images:
+    files, test_count = labelled_files(root, "dataset.root")
+    return Images(read_images(files, size), [path.parent.name for path in files], test_count)

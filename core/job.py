@@ -11,6 +11,7 @@ from securesplit.core import limits
 from securesplit.core.options import Options
 from securesplit.core.read_options import ReadOptions
 
+Mode = Literal["vertical", "splitfed", "u-shaped"]
 Merge = Literal["concat", "mean", "max", "min", "median"]
 Device = Literal["cpu", "cuda", "auto"]
 Matching = Literal["private", "plain"]
@@ -21,6 +22,17 @@ Seconds = Annotated[float, Field(gt=0, le=limits.SECONDS)]
 
 # What `predict --data NAME=FILE` calls the label holder's own columns.
 LABEL_HOLDER = "labels"
+FED_SERVER = "fed-server"
+NO_SERVING = (
+    "Only a vertical model is served. In the other modes each client holds the whole model: use "
+    "`securesplit predict DIR --data NAME=FILE` on its folder."
+)
+
+_DEFAULT_DEFENSES = {"splitfed": ("tofd", "median"), "u-shaped": ("safesplit",)}
+_VERTICAL_KEYS = (
+    *("labels", "join", "matching", "model.merge", "dataset.overlap"),
+    *("train.participation", "train.test_column", "train.test_value", "train.test_from"),
+)
 
 
 class Labels(Options):
@@ -40,6 +52,7 @@ class Labels(Options):
 class Party(Options):
     path: Path | None = None
     id: str | None = None
+    label: str | None = None
     read: ReadOptions = ReadOptions()
 
 
@@ -47,7 +60,8 @@ class Dataset(Options):
     name: Literal["digits", "mnist", "fashion-mnist", "cifar10", "cinic10", "imagenette", "folder"]
     root: Path | None = None
     parties: int = Field(4, ge=1, le=limits.PARTIES)
-    partition: Literal["random", "strips"] = "random"
+    partition: Literal["random", "strips", "dirichlet"] = "random"
+    alpha: float = Field(0.5, ge=0.001, le=1e6)
     overlap: float = Field(0, ge=0, le=1)
     image_size: int = Field(32, ge=1, le=512)
 
@@ -75,6 +89,7 @@ class Train(Options):
     patience: int = Field(8, ge=1)
     batch_size: int | None = Field(None, ge=1, le=limits.BATCH_ROWS)
     learning_rate: float = Field(0.001, gt=0, le=1e30)
+    round_steps: int | None = Field(None, ge=1)
     participation: float = Field(1, gt=0, le=1)
     validation_fraction: float = Field(0.1, gt=0, lt=1)
     test_fraction: float = Field(0.2, gt=0, lt=1)
@@ -127,7 +142,7 @@ class Attack(Named):
 
 class Job(Options):
     format: Literal[1] = 1
-    mode: Literal["vertical"] = "vertical"
+    mode: Mode = "vertical"
     labels: Labels | None = None
     parties: dict[str, Party] = Field({}, max_length=limits.PARTIES)
     dataset: Dataset | None = None
@@ -139,6 +154,43 @@ class Job(Options):
     defenses: tuple[Named, ...] = (Named(name="quorum"), Named(name="label-protection"))
     recovery: Recovery = Recovery()
     attack: Attack | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defenses_of_the_mode(cls, values: Any) -> Any:
+        if isinstance(values, dict) and (names := _DEFAULT_DEFENSES.get(str(values.get("mode")))):
+            return {"defenses": names} | values
+        return values
+
+    @model_validator(mode="after")
+    def _keys_fit_the_mode(self) -> Self:
+        if self.mode == "vertical":
+            labels = [f"parties.{name}.label" for name, one in self.parties.items() if one.label]
+            wrong, partition = [*labels, *filter(self._is_set, ["train.round_steps"])], "dirichlet"
+        else:
+            wrong, partition = [*filter(self._is_set, _VERTICAL_KEYS)], "strips"
+        if wrong:
+            raise ValueError(
+                f"the mode '{self.mode}' has no '{wrong[0]}'. Remove it, or set 'mode'."
+            )
+        if self.dataset and self.dataset.partition == partition:
+            raise ValueError(
+                f"the mode '{self.mode}' has no partition '{partition}'. Use 'random'."
+            )
+        if self.mode == "splitfed" and FED_SERVER in self.parties:
+            raise ValueError(f"'{FED_SERVER}' is the fed server's name. Rename the party.")
+        if self.mode == "u-shaped" and not self.model.top:
+            raise ValueError("the server's backbone has no layer. Give model.top one.")
+        if self.mode != "vertical" and (self.train.batch_size or 0) > limits.IDS_A_MESSAGE:
+            raise ValueError(
+                f"a client's batch has at most {limits.IDS_A_MESSAGE:,} rows. Lower it."
+            )
+        return self
+
+    def _is_set(self, key: str) -> bool:
+        group, _, name = key.rpartition(".")
+        holder = getattr(self, group) if group else self
+        return bool(holder and getattr(holder, name) != type(holder).model_fields[name].default)
 
     @field_validator("parties", mode="before")
     @classmethod
@@ -162,7 +214,10 @@ class Job(Options):
     def _one_source_of_data(self) -> Self:
         if self.dataset and (self.labels or self.parties):
             raise ValueError("'dataset' replaces 'labels' and 'parties'. Keep one or the other.")
-        if not self.dataset and not (self.labels and self.parties):
+        if self.mode != "vertical":
+            if not (self.dataset or self.parties):
+                raise ValueError("a job needs at least one of 'parties', or a 'dataset'.")
+        elif not self.dataset and not (self.labels and self.parties):
             raise ValueError("a job needs 'labels' and at least one of 'parties', or a 'dataset'.")
         for name in self.attack.parties if self.attack else ():
             if name not in self.party_names:
@@ -192,6 +247,11 @@ class Job(Options):
         if self.dataset:
             return tuple(f"p{index}" for index in range(self.dataset.parties))
         return tuple(self.parties)
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        """All who dial the server."""
+        return (*self.party_names, FED_SERVER) if self.mode == "splitfed" else self.party_names
 
     @property
     def id_matching(self) -> Matching:

@@ -12,6 +12,9 @@ EMBEDDING_WIDTH = 4_096
 LAYER_WIDTH = 8_192
 LAYERS = 16
 WEIGHTS = 100_000_000
+# Of the first layer of a half that travels sealed, and the columns that clients agree on.
+SEALED_WEIGHTS = 30_000_000
+COLUMNS = 20_000
 # Rows times the bottom's hidden widths, for one request.
 ACTIVATIONS = 2**28
 # Within BLOCK_BYTES at any embedding width.

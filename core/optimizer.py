@@ -8,6 +8,7 @@ import math
 import torch
 from torch import nn
 
+from securesplit.core import limits
 from securesplit.core.storage import State
 
 _MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.999, 1e-8
@@ -33,6 +34,16 @@ class Adam:
                 square.mul_(_SQUARE_DECAY).addcmul_(gradient, gradient, value=1 - _SQUARE_DECAY)
                 weights.addcdiv_(mean, square.sqrt().div_(correction).add_(_EPSILON), value=-size)
                 weights.grad = None
+
+    @torch.no_grad()
+    def step_unless_wild(self) -> None:
+        """For gradients that a peer's weights have shaped: one huge step would leave the moments
+        so large that nothing is learned again."""
+        gradients = [weights.grad for weights in self._weights if weights.grad is not None]
+        if all(gradient.abs().max() <= limits.MAGNITUDE for gradient in gradients):
+            self.step()
+        for weights in self._weights:
+            weights.grad = None
 
     def state(self) -> State:
         return {"steps": self._steps, "moments": self._means + self._squares}

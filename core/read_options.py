@@ -36,6 +36,7 @@ class ReadOptions(Options):
     dates: Words = ()
     categories: Words = ()
     ignore: Words = ()
+    image_size: int = Field(32, ge=1, le=512)
 
     @classmethod
     def from_flags(cls, flags: Iterable[str]) -> Self:

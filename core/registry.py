@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Mapping
 from importlib.metadata import entry_points
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from securesplit.core.errors import InputError
 from securesplit.core.options import suggest
@@ -14,14 +14,29 @@ T = TypeVar("T")
 class Registry(Generic[T]):
     """Imports a class only when it is asked for. Names come from local settings, never a peer."""
 
-    def __init__(self, kind: str, base: type[T], built_in: Mapping[str, str]) -> None:
+    def __init__(
+        self, kind: str, base: type[T], first: Mapping[str, str], later: Mapping[str, str]
+    ) -> None:
+        """An entry point keeps a name that was built in only `later`, as it had it first."""
         self._kind = kind
         self._base = base
-        self._built_in = built_in
+        self._first = first
+        self._built_in = {**first, **later}
 
-    def find(self, name: str) -> type[T]:
+    def find(self, name: str, mode: str | None = None) -> type[T]:
+        """With `mode`, only a class that lists it in its `modes`."""
+        found = self._import(name)
+        if mode is not None and mode not in _modes(found):
+            able = [one for one in self._built_in if mode in _modes(self._import(one))]
+            raise InputError(
+                f"The {self._kind} '{name}' is for the mode {' or '.join(_modes(found))}, and "
+                f"cannot serve {mode}. These can: {', '.join(sorted(able))}."
+            )
+        return found
+
+    def _import(self, name: str) -> type[T]:
         installed = entry_points(group=f"securesplit.{self._kind}s")
-        targets = {entry.name: entry.value for entry in installed} | dict(self._built_in)
+        targets = self._built_in | {one.name: one.value for one in installed} | dict(self._first)
         target = targets.get(name, name)
         if ":" not in target:
             raise InputError(f"There is no {self._kind} called '{name}'. {suggest(name, targets)}")
@@ -36,3 +51,7 @@ class Registry(Generic[T]):
             base = f"{self._base.__module__}.{self._base.__name__}"
             raise InputError(f"'{name}' is no {self._kind}. Name a subclass of {base}.")
         return found
+
+
+def _modes(kind: Any) -> tuple[str, ...]:
+    return tuple(kind.modes)

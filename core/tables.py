@@ -89,7 +89,7 @@ def read_table(
     """Read a table with one row an id. `id_setting` is what messages tell the user to change."""
     fix = f"Set {id_setting} to the column that identifies a row"
     table = _load(path, options, id_column, lambda names: _find(path, names, id_column, fix))
-    if table.csv and _name_key(table.ids[-1]) in _TOTALS and len(table.ids) > 1:
+    if table.csv and name_key(table.ids[-1]) in _TOTALS and len(table.ids) > 1:
         logger.warning("%s: the last row holds totals, and is left out.", path)
         table.ids.pop()
         table.database.execute("DELETE FROM cells WHERE rowid = ?", [len(table.ids)])
@@ -123,7 +123,7 @@ def read_ids(path: Path) -> list[str]:
         path,
         ReadOptions(),
         "id",
-        lambda names: next((name for name in names if _name_key(name) == "id"), names[0]),
+        lambda names: next((name for name in names if name_key(name) == "id"), names[0]),
         may_be_empty=True,
     )
     _check_ids(table, "Call the column of ids 'id'")
@@ -133,7 +133,7 @@ def read_ids(path: Path) -> list[str]:
     )
     if table.csv and not named and table.columns:
         raise InputError(f"{path} seems to have no header. Add one that calls the ids 'id'.")
-    if table.csv and named and not table.columns and _name_key(top) != "id":
+    if table.csv and named and not table.columns and name_key(top) != "id":
         logger.warning("%s: the first line is read as a header. Put 'id' above a bare list.", path)
     ids = table.ids if named or not table.csv else [top, *table.ids]
     if not ids:
@@ -151,14 +151,14 @@ def listing(names: Sequence[str], most: int = 12) -> str:
     return ", ".join(repr(name[:60]) for name in names[:most]) + rest
 
 
-def _name_key(name: str) -> str:
+def name_key(name: str) -> str:
     return re.sub(r"[ _]", "", fold(name))
 
 
 def alike_names(names: list[str], name: str) -> list[str]:
     if name in names:
         return [name]
-    return [other for other in names if other and _name_key(other) == _name_key(name)]
+    return [other for other in names if other and name_key(other) == name_key(name)]
 
 
 def _find(path: Path, names: list[str], name: str, fix: str) -> str:
@@ -193,7 +193,7 @@ def _load(
                 # By descriptor, so that DuckDB cannot take the name for a pattern or a URL.
                 header, numeric = _load_parquet(database, f"/dev/fd/{file.fileno()}")
             else:
-                csv = open_csv(path, options, lambda name: _name_key(name) == _name_key(id_name))
+                csv = open_csv(path, options, lambda name: name_key(name) == name_key(id_name))
                 header = [name.strip() for name in csv.header]
         names = [name for name in header if name]
         id_column = choose_id(names)

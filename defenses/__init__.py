@@ -1,13 +1,18 @@
 """Links of the interceptor chain: tensors in, verdict out, with no network and no files."""
 
 from securesplit.core.registry import Registry
-from securesplit.defenses.base import Batch, Defense, Setup, Verdict
+from securesplit.defenses.base import Batch, Defense, Round, Setup, Verdict
 
-__all__ = ["DEFENSES", "Batch", "Defense", "Setup", "Verdict"]
+__all__ = ["DEFENSES", "Batch", "Defense", "Round", "Setup", "Verdict"]
 
 DEFENSES = Registry(
     "defense",
     Defense,
+    {
+        "label-protection": "securesplit.defenses.label_protection:LabelProtection",
+        "quorum": "securesplit.defenses.quorum.defense:Quorum",
+        "securesplit": "securesplit.defenses.securesplit:SecureSplit",
+    },
     {
         "anp": "securesplit.defenses.baselines.pruning:AdversarialPruning",
         "dp": "securesplit.defenses.baselines.noise:Noise",
@@ -16,8 +21,12 @@ DEFENSES = Registry(
         "multi-krum": "securesplit.defenses.baselines.row_filters:MultiKrum",
         "trmean": "securesplit.defenses.baselines.row_filters:TrimmedMean",
         "vflip": "securesplit.defenses.baselines.vflip:Vflip",
-        "label-protection": "securesplit.defenses.label_protection:LabelProtection",
-        "quorum": "securesplit.defenses.quorum.defense:Quorum",
-        "securesplit": "securesplit.defenses.securesplit:SecureSplit",
+        "tofd": "securesplit.defenses.horizontal.tofd:Tofd",
+        "median": "securesplit.defenses.horizontal.aggregators:Median",
+        "trimmed-mean": "securesplit.defenses.horizontal.aggregators:TrimmedMean",
+        "krum": "securesplit.defenses.horizontal.aggregators:Krum",
+        "bulyan": "securesplit.defenses.horizontal.aggregators:Bulyan",
+        "fltrust": "securesplit.defenses.horizontal.aggregators:FlTrust",
+        "safesplit": "securesplit.defenses.horizontal.safesplit:SafeSplit",
     },
 )

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from securesplit.core.job import Merge
+from securesplit.core.job import Merge, Mode
 from securesplit.core.models import TopModel
 from securesplit.core.options import Options
 from securesplit.core.storage import State
@@ -26,11 +26,19 @@ class Setup:
     batch_size: int
     seed: int
     device: torch.device
+    mode: Mode = "vertical"
+    server_widths: tuple[int, ...] = ()
+    """Outside the vertical mode: the layers of the server's half, from its input to its output."""
+    learning_rate: float = 0.001
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Every party's embedding of the same rows, after the join."""
+    """Every party's embedding of the same rows, after the join.
+
+    Outside the vertical mode it is one batch from each client whose turn it is, one below the
+    other. A row then has a single block, and `rows` counts within its client.
+    """
 
     blocks: Tensor
     """Float, rows x parties x width."""
@@ -44,6 +52,8 @@ class Batch:
     """Class indices; None at prediction time."""
     step: int = 0
     epoch: int = 0
+    clients: Tensor | None = None
+    """Outside the vertical mode: each row's client, by its place in `Setup.parties`."""
 
     def __len__(self) -> int:
         return len(self.blocks)
@@ -56,7 +66,23 @@ class Batch:
             own=self.own[index],
             rows=None if self.rows is None else self.rows[index],
             labels=None if self.labels is None else self.labels[index],
+            clients=None if self.clients is None else self.clients[index],
         )
+
+
+@dataclass(frozen=True)
+class Round:
+    """One half's weights at the end of a round, each model's as one vector."""
+
+    clients: tuple[str, ...]
+    start: Tensor
+    trained: Tensor
+    """Clients x weights."""
+    rows: Tensor
+    """How many training rows each client says that it has."""
+    shapes: tuple[tuple[int, ...], ...]
+    """Of the tensors in a vector."""
+    step: int
 
 
 @dataclass(frozen=True)
@@ -90,7 +116,8 @@ class Defense:
     Each training step calls `inspect`, `penalty` and `outgoing`, and each epoch `vet`;
     `calibrate` follows the last step, and `guard` judges every prediction after that. A resumed
     run must take the same decisions, so keep everything in `state` and draw from
-    `generator(setup.seed, batch.step)`.
+    `generator(setup.seed, batch.step)`. The other modes call `inspect`, `outgoing`, `findings`
+    and the hooks that name them.
     """
 
     modes: ClassVar[tuple[str, ...]] = ("vertical",)
@@ -115,6 +142,20 @@ class Defense:
     def outgoing(self, batch: Batch, gradients: Tensor) -> Tensor:
         """The gradients to send, rows x parties x width; `present` marks the blocks used."""
         return gradients
+
+    def client_penalty(self, batch: Batch, half: nn.Module) -> Tensor | None:
+        """Splitfed: a term for the loss of one client's copy of the server's half. `batch` is
+        that client's, and `present` is the chain's keep mask."""
+        return None
+
+    def aggregate(self, round_: Round) -> Tensor | None:
+        """Splitfed: the weights to go on from, in place of the mean. The main server calls it for
+        its half, and the fed server calls an instance of its own for the clients'."""
+        return None
+
+    def review(self, round_: Round) -> int:
+        """U-shaped: how many turns to go back after this one; fewer than there are clients."""
+        return 0
 
     def vet(self, validation: Batch, top: TopModel) -> Verdict:
         """Judge the validation rows, whose loss decides when to stop. It changes no state."""

@@ -26,6 +26,7 @@ NEIGHBOURS = 15
 LAYOUT_EPOCHS = 40
 # The 250 in which scikit-learn exaggerates the clusters, and 50 to settle.
 _TSNE_STEPS = 300
+_TSNE_ANGLE = 0.8
 _FACTOR_STEPS = 20
 # Below this a row's neighbours are most of the data, and no cluster can stand apart.
 MIN_ROWS = 100
@@ -147,7 +148,7 @@ def _by_scikit_learn(rows: Tensor, reducer: Reducer, dimensions: int, seed: int)
     from sklearn.manifold import TSNE
 
     if reducer == "tsne":
-        model = TSNE(dimensions, max_iter=_TSNE_STEPS, random_state=seed)
+        model = TSNE(dimensions, max_iter=_TSNE_STEPS, angle=_TSNE_ANGLE, random_state=seed)
     else:
         model = FactorAnalysis(dimensions, max_iter=_FACTOR_STEPS, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -15,6 +15,7 @@ from securesplit.core.seeds import generator
 from securesplit.core.storage import State
 from securesplit.defenses import expansion, projection
 from securesplit.defenses.base import Batch, Defense, Setup, Verdict
+from securesplit.defenses.pooling import Pool
 from securesplit.defenses.projection import Copies, NotProjectable, Points
 from securesplit.defenses.radius import Sigma, larger_cluster, majority_ball
 from securesplit.defenses.window import Window
@@ -70,6 +71,7 @@ class SecureSplit(Defense):
     It cannot tell which party is at fault, and does not look at predictions.
     """
 
+    modes = ("vertical", "u-shaped")
     options_type = SecureSplitOptions
     options: SecureSplitOptions
 
@@ -90,6 +92,9 @@ class SecureSplit(Defense):
                 "Lower 'dimensions'."
             )
         self.window = Window(options.window, self._columns, setup.device)
+        if setup.mode != "vertical" and options.dropped_gradient == "real":
+            raise InputError("securesplit: dropped_gradient 'real' needs the labels. Use 'zero'.")
+        self._pool = Pool(options.window, len(setup.parties))
         self._tally = Tally()
         # Passed from `inspect` to `penalty` within one step, so no part of the state.
         self._rejected: Tensor | None = None
@@ -98,9 +103,8 @@ class SecureSplit(Defense):
         projection.warm_up(self.options.reducer, self.options.dimensions, self.setup.train_rows)
 
     def inspect(self, batch: Batch) -> Verdict:
-        assert batch.rows is not None
         merged = merge_blocks(batch.blocks, batch.present, self.setup.merge).float()
-        rows = batch.rows.to(merged.device)
+        rows = self._pool.numbers(batch).to(merged.device)
         inside = torch.ones(len(batch), dtype=torch.bool, device=merged.device)
         scores = merged.new_zeros(len(batch))
         events: list[dict[str, Any]] = []
@@ -145,10 +149,11 @@ class SecureSplit(Defense):
         return {"securesplit": asdict(self._tally)}
 
     def state(self) -> State:
-        return {"window": self.window.state(), "tally": asdict(self._tally)}
+        return {"window": self.window.state(), "tally": asdict(self._tally), **self._pool.state()}
 
     def load_state(self, state: State) -> None:
         self.window.load_state(state["window"])
+        self._pool.load_state(state)
         self._tally = Tally(**state["tally"])
 
     def spaces(self) -> dict[str, Points]:

@@ -19,27 +19,33 @@ from securesplit.core.datasets import write_party_files
 from securesplit.core.errors import InputError
 from securesplit.core.files import claimed, read_json, write_atomically, write_json
 from securesplit.core.identity import Identity
-from securesplit.core.job import Job
+from securesplit.core.job import FED_SERVER, Job
 from securesplit.core.job_file import load_job, parse_settings
+from securesplit.core.sealing import write_key
 from securesplit.flags import explained
 from securesplit.lab.demo import demo_job
 from securesplit.lab.layout import party_seed
 from securesplit.server.chain import resolve
 
 INPUTS, RUN = Path("/in"), Path("/out")
-# Left by the `arm` service, which is how this one learns that the attacker profile is on.
-ARMED = INPUTS / "arm" / "armed"
+# Each profile leaves a file here, which is how this service learns that it is on.
+SIGNALS = INPUTS / "arm"
 # A file of the checkout, whose owner is the host's user.
 CHECKOUT = Path("/checkout")
-SIDES = ("server", "p0", "p1", "p2", "p3")
+PARTIES = ("p0", "p1", "p2", "p3")
+SIDES = ("server", *PARTIES, FED_SERVER)
 PLAN = RUN / "plan.json"
 CONTAINER_USER = 10001
+HORIZONTAL_TRAINING = {"epochs": 20, "learning_rate": 0.003}
 
 
 def main() -> None:
-    armed = ARMED.exists()
-    ARMED.unlink(missing_ok=True)
-    job, attack, seeded = read_variables(armed)
+    signals = list(SIGNALS.iterdir())
+    for signal in signals:
+        signal.unlink()
+    if len(signals) > 1:
+        raise InputError("The profiles attacker, splitfed and u-shaped do not mix. Choose one.")
+    job, attack, seeded = read_variables(signals[0].name if signals else None)
     plan = {"job": job.model_dump(mode="json", exclude={"recovery"}), "attack": attack}
     plan["seeded"] = seeded
     with tempfile.TemporaryDirectory() as scratch:
@@ -51,17 +57,20 @@ def main() -> None:
             deal_data(job, attack, seeded)
 
 
-def read_variables(armed: bool) -> tuple[Job, dict[str, Any] | None, bool]:
+def read_variables(signal: str | None) -> tuple[Job, dict[str, Any] | None, bool]:
     """The job, the attack and whether to fix the seeds. Refuses here, before anything starts."""
-    defense = os.environ["DEFENSE"]
-    values = demo_job(None if defense == "none" else defense) | {"matching": "private"}
+    defense, armed = os.environ["DEFENSE"], signal == "armed"
+    values = demo_job(None if defense == "none" else defense or "quorum") | {"matching": "private"}
     defaults = values.pop("attack")
+    if signal and not armed:
+        values = {"mode": signal, "dataset": values["dataset"], "train": HORIZONTAL_TRAINING}
+        values |= {"defenses": [] if defense == "none" else [defense]} if defense else {}
     settings = _settings("JOB_SETTINGS")
     if seed := os.environ["SEED"]:
         settings["train.seed"] = seed
     job = load_job(values, settings)
-    resolve(job.defenses)
-    if job.party_names != SIDES[1:]:
+    resolve(job.defenses, job.mode)
+    if job.party_names != PARTIES:
         raise InputError("The stack has the parties p0 to p3. Leave them out of JOB_SETTINGS.")
     if not armed:
         return job, None, bool(seed)
@@ -80,7 +89,7 @@ def _settings(variable: str) -> dict[str, Any]:
 
 def prepare_run_folder(plan: dict[str, Any]) -> bool:
     """Keep a run that can go on, and set any other aside. False if this one is under way."""
-    same = PLAN.exists() and read_json(PLAN)["plan"] == plan
+    same = PLAN.exists() and _completed(read_json(PLAN)["plan"]) == plan
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(claimed(RUN / "server"))
@@ -107,6 +116,12 @@ def prepare_run_folder(plan: dict[str, Any]) -> bool:
     write_json(PLAN, {"plan": plan})
     _give_to_host(PLAN)
     return True
+
+
+def _completed(plan: dict[str, Any]) -> dict[str, Any]:
+    """A stored plan, with the defaults of the job keys that have been added since."""
+    job = Job.parse(plan["job"], str(PLAN))
+    return plan | {"job": job.model_dump(mode="json", exclude={"recovery"})}
 
 
 def _set_aside() -> Path:
@@ -140,27 +155,42 @@ def issue_certificates() -> None:
                 os.chown(path, CONTAINER_USER, CONTAINER_USER)
 
 
+def issue_seals() -> None:
+    """Keeps a whole set, since an unfinished run's weights are sealed with it."""
+    if all((INPUTS / side / "pins.txt").exists() for side in SIDES[1:]):
+        return
+    pins = "".join(write_key(INPUTS / side / "seal.json", side) + "\n" for side in SIDES[1:])
+    for side in SIDES[1:]:
+        os.chown(INPUTS / side / "seal.json", CONTAINER_USER, CONTAINER_USER)
+        write_atomically(INPUTS / side / "pins.txt", pins.encode())
+
+
 def deal_data(job: Job, attack: dict[str, Any] | None, seeded: bool) -> None:
     """Each side's file, and in `flags` what the variables add to its command line."""
-    assert job.labels
-    labels = job.labels.path
     flags = {side: [] for side in SIDES}
     if seeded:
-        flags = {name: [f"--seed={party_seed(job, name)}"] for name in job.parties}
+        flags = {name: [f"--seed={party_seed(job, name)}"] for name in SIDES[1:]}
         flags["server"] = [f"--seed={job.train.seed}"]
     for name, party in job.parties.items():
         shutil.copyfile(party.path, INPUTS / name / "data.safetensors")
-        flags[name] += ["--allow-plain-ids"] if job.id_matching == "plain" else []
+        flags[name] += ["--allow-plain-ids"] if job.matching == "plain" else []
     lent = INPUTS / "p3" / "known-labels.csv"
     lent.unlink(missing_ok=True)
     if attack:
-        shutil.copyfile(labels, lent)
+        shutil.copyfile(job.labels.path, lent)
         flags["p3"] += [f"--attack={attack['name']}", f"--known-labels=/in/{lent.name}"]
         flags["p3"] += [f"--set={key}={json.dumps(v)}" for key, v in attack["options"].items()]
-    shutil.copyfile(labels, INPUTS / "server" / labels.name)
     values = job.model_dump(mode="json") | {"parties": {name: {} for name in job.parties}}
-    values["labels"]["path"] = labels.name
-    write_atomically(INPUTS / "server" / "job.yaml", json.dumps(values, indent=1).encode())
+    if job.labels:
+        shutil.copyfile(job.labels.path, INPUTS / "server" / job.labels.path.name)
+        values["labels"]["path"] = job.labels.path.name
+    else:
+        issue_seals()
+        for name in job.members:
+            flags[name] += ["--seal-key=/in/seal.json", "--pins=/in/pins.txt"]
+            flags[name] += [f"--mode={job.mode}"] if name in PARTIES else []
+    for side in ("server", FED_SERVER):
+        write_atomically(INPUTS / side / "job.yaml", json.dumps(values, indent=1).encode())
     for side, words in flags.items():
         write_atomically(INPUTS / side / "flags", shlex.join(words).encode())
 

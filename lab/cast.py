@@ -23,11 +23,15 @@ def cast(job: Job, run: Path, known_labels: Path | None) -> dict[str, Hook]:
     hooks, folder = dict(honest), board_folder(job, run)
     for name in attackers:
         assert job.attack
-        hooks[name] = attack = build_attack(job.attack.name, job.attack.options, known_labels)
+        hooks[name] = attack = build_attack(
+            job.attack.name, job.attack.options, known_labels, job.mode
+        )
         attack.board = Board(folder) if folder else None
         if isinstance(attack, Adaptive) and attack.options.mode == "oracle":
             filters = [
-                one for _, one in resolve(job.defenses) if isinstance(one, SecureSplitOptions)
+                one
+                for _, one in resolve(job.defenses, job.mode)
+                if isinstance(one, SecureSplitOptions)
             ]
             blocks = partial(_blocks, honest)
             attack.oracle = Oracle(next(iter(filters), None), job.model.merge, blocks)

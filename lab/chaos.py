@@ -15,7 +15,7 @@ from securesplit.lab.chaos_stage import ProcessStage, Stage
 from securesplit.lab.chaos_tripwire import held_file, hold_file
 from securesplit.lab.chaos_verdicts import Firing, Verdict, judge_fault, judge_run, lasting
 from securesplit.lab.process import SERVER
-from securesplit.server.conclusion import RESULT
+from securesplit.server.result import RESULT
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from securesplit.core.storage import load_state
 from securesplit.lab.chaos_scenario import Fault, Scenario
 from securesplit.lab.layout import party_folder
 from securesplit.lab.process import SERVER
-from securesplit.server.conclusion import RESULT
+from securesplit.server.result import RESULT
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from securesplit.core.files import read_json
 from securesplit.core.job import Job, Named
 from securesplit.lab.layout import board_folder, party_folder, party_seed
 from securesplit.lab.process import SERVER, Process
-from securesplit.server.conclusion import RESULT
+from securesplit.lab.seals import PINS, key_file, write_seals
+from securesplit.server.result import RESULT
 from securesplit.server.standing import StoredStanding
 
 _HOST = "127.0.0.1"
@@ -37,7 +38,10 @@ class Cluster:
         self._job_file = scratch / "job.yaml"
         self._job_file.write_text(job.model_dump_json(exclude={"attack"}), encoding="utf-8")
         self._certificates = scratch / "certificates"
-        issue_trial(self._certificates, job.party_names, [_HOST])
+        issue_trial(self._certificates, job.members, [_HOST])
+        self._seals = scratch / "seals"
+        if job.mode != "vertical":
+            write_seals(job, self._seals)
         with socket.create_server((_HOST, 0)) as probe:
             self.address = f"{_HOST}:{probe.getsockname()[1]}"
         self.routes: dict[str, str] = {}
@@ -64,7 +68,7 @@ class Cluster:
         self._exits.close()
 
     def start_all(self) -> None:
-        for name in (SERVER, *self.job.party_names):
+        for name in (SERVER, *self.job.members):
             self.start(name)
 
     def start(self, name: str) -> None:
@@ -94,7 +98,7 @@ class Cluster:
 
     def failed_party(self) -> Process | None:
         """A party whose end leaves the server nothing but to wait."""
-        for name in self.job.party_names:
+        for name in self.job.members:
             process = self.processes[name]
             if process.exit_code == 2 or (process.exit_code and self._is_needed(name)):
                 return process
@@ -116,18 +120,19 @@ class Cluster:
         return ["server", str(self._job_file), "--resume", *_flags(flags)]
 
     def _party_arguments(self, name: str) -> list[str]:
-        job, source = self.job, self.job.parties[name]
+        job = self.job
         flags = {
             "server": self.routes.get(name, self.address),
-            "name": name,
-            "data": source.path,
-            "id": source.id,
-            "id-setting": f"parties.{name}.id",
             "out": party_folder(self._run, name),
             "identity": self._certificates / "parties" / name,
             "seed": party_seed(job, name),
-            "device": job.device,
         }
+        if job.mode != "vertical":
+            flags |= {"seal-key": key_file(self._seals, name), "pins": self._seals / PINS}
+        if (source := job.parties.get(name)) is None:
+            return ["fed-server", str(self._job_file), "--resume", *_flags(flags)]
+        flags |= {"name": name, "data": source.path, "id": source.id, "label": source.label}
+        flags |= {"id-setting": f"parties.{name}.id", "device": job.device, "mode": job.mode}
         read = source.read.model_dump(exclude_defaults=True)
         common = ["--resume", "--allow-plain-ids", *_flags(flags), *_read_flags(read)]
         if not (attack := self.attacks.get(name)):

@@ -1,31 +1,36 @@
 """A whole run in one process, over the in-memory transport."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from securesplit.client.consent import Consent
 from securesplit.client.hook import Hook
-from securesplit.client.party import Party, PartySettings
+from securesplit.client.horizontal.party import HorizontalParty
+from securesplit.client.member import Member
+from securesplit.client.party import Party
+from securesplit.client.settings import PartySettings
 from securesplit.core.errors import InputError
 from securesplit.core.features import Features
 from securesplit.core.files import claimed
-from securesplit.core.job import Job
+from securesplit.core.job import FED_SERVER, Job
+from securesplit.fed.aggregation import FedServer
 from securesplit.lab.layout import party_folder, party_seed
-from securesplit.server.conclusion import RESULT
+from securesplit.lab.seals import keyrings
 from securesplit.server.coordinator import Coordinator
 from securesplit.server.link import MemoryLink
 from securesplit.server.lobby import Lobby
+from securesplit.server.result import RESULT
 from securesplit.server.stopping import StopRequest
 
 
-def connect(party: Party, lobby: Lobby) -> MemoryLink:
+def connect(party: Member, lobby: Lobby) -> MemoryLink:
     """The handshake, without a wire."""
     link = MemoryLink(party.hello(), party.handle)
     link.goodbye = lobby.refusal(link.hello)
     if link.goodbye is None:
         party.handle(lobby.welcome)
     elif link.goodbye.outcome == "refused":
-        raise InputError(f"{party.settings.name}: {link.goodbye.reason}")
+        raise InputError(f"{party.name}: {link.goodbye.reason}")
     return link
 
 
@@ -44,25 +49,41 @@ def train_in_process(
         if (run / RESULT).exists():
             return
         links = {}
-        for name, source in job.parties.items():
-            assert source.path and source.id
-            settings = PartySettings(
-                name=name,
-                data=source.path,
-                id_column=source.id,
-                folder=party_folder(run, name),
-                read=source.read,
-                id_setting=f"parties.{name}.id",
-                seed=party_seed(job, name),
-                device=job.device,
-                consent=Consent(allow_plain_ids=True),
-                record=False,
-            )
-            party = Party(settings, hooks.get(name) or Hook(), features.get(name))
-            links[party] = connect(party, coordinator.lobby)
-            if not links[party].goodbye:
-                coordinator.lobby.enter(links[party])
+        for member in _members(job, run, hooks, features):
+            links[member] = connect(member, coordinator.lobby)
+            if not links[member].goodbye:
+                coordinator.lobby.enter(links[member])
         coordinator.run()
     for party, link in links.items():
         if link.goodbye and link.goodbye.outcome == "excluded":
             party.excluded()
+
+
+def _members(
+    job: Job, run: Path, hooks: Mapping[str, Hook], features: Mapping[str, Features]
+) -> Iterator[Member]:
+    rings = {} if job.mode == "vertical" else keyrings(job)
+    for name, source in job.parties.items():
+        assert source.path
+        settings = PartySettings(
+            name=name,
+            data=source.path,
+            id_column=source.id or "id",
+            folder=party_folder(run, name),
+            read=source.read,
+            id_setting=f"parties.{name}.id",
+            seed=party_seed(job, name),
+            device=job.device,
+            consent=Consent(allow_plain_ids=True),
+            record=False,
+            mode=job.mode,
+            label=source.label,
+        )
+        hook = hooks.get(name) or Hook()
+        if job.mode == "vertical":
+            yield Party(settings, hook, features.get(name))
+        else:
+            yield HorizontalParty(settings, hook, rings[name])
+    if job.mode == "splitfed":
+        folder, seed = party_folder(run, FED_SERVER), party_seed(job, FED_SERVER)
+        yield FedServer(job, folder, rings[FED_SERVER], seed)

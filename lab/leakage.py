@@ -10,8 +10,8 @@ from torch import Tensor
 
 from securesplit.attacks.guesses import Guesses
 from securesplit.core.errors import InputError
+from securesplit.core.quality import auc
 from securesplit.server.predictor import Predictor
-from securesplit.server.quality import auc
 from securesplit.server.records import Rows
 
 

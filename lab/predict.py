@@ -6,10 +6,13 @@ from pathlib import Path
 
 from securesplit.client.consent import Consent
 from securesplit.client.hook import Hook
+from securesplit.client.horizontal.finished import holds_whole_model, predict_files, predict_own
 from securesplit.client.learner import stored_model
-from securesplit.client.party import Party, PartySettings
+from securesplit.client.party import Party
+from securesplit.client.settings import PartySettings
 from securesplit.core.errors import InputError
-from securesplit.core.job import LABEL_HOLDER
+from securesplit.core.files import write_atomically
+from securesplit.core.job import LABEL_HOLDER, Job
 from securesplit.core.predictions import Prediction
 from securesplit.core.read_options import ReadOptions
 from securesplit.lab.in_process import connect
@@ -27,6 +30,12 @@ def predict_locally(
     run: Path, files: Mapping[str, Path]
 ) -> tuple[tuple[str, ...], list[Prediction]]:
     """The classes, and a prediction for every id in any of the files, as a server would give it."""
+    if holds_whole_model(run):
+        return predict_own(run, files)
+    if clients := {
+        one.name: one for one in party_folder(run, "").glob("*") if holds_whole_model(one)
+    }:
+        return predict_files(clients, files)
     model = Predictor.load(run)
     job = model.job.model_copy(update={"matching": "plain"})
     assert job.labels
@@ -47,6 +56,14 @@ def predict_locally(
     for drift in model.assess(batch).get("drifting", []):
         log.warning("The data of %s has drifted since training.", drift["party"])
     return model.classes, desk.answer(wanted, batch, known)
+
+
+def gather_predictions(job: Job, run: Path) -> None:
+    """Put the clients' answers for their test rows into one file, as a vertical run has it."""
+    paths = [party_folder(run, name) / "predictions.csv" for name in job.party_names]
+    files = [path.read_bytes() for path in paths if path.exists()]
+    rest = [text.partition(b"\r\n")[2] for text in files[1:]]
+    write_atomically(run / "predictions.csv", files[:1] + rest)
 
 
 def _check_names(files: Mapping[str, Path], needed: list[str], absent: tuple[str, ...]) -> None:

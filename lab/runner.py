@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from securesplit.attacks import Attack, build_attack, guesses, ledger
+from securesplit.attacks import ATTACKS, Attack, build_attack, guesses, ledger, outcome
 from securesplit.core.datasets import write_party_files
 from securesplit.core.errors import InputError
 from securesplit.core.files import claimed, read_json, require_unused, write_json
@@ -17,10 +17,11 @@ from securesplit.lab.cast import cast
 from securesplit.lab.cluster import Cluster
 from securesplit.lab.in_process import train_in_process
 from securesplit.lab.layout import ATTACK, party_folder
+from securesplit.lab.predict import gather_predictions
 from securesplit.lab.score import score
 from securesplit.server.chain import resolve
-from securesplit.server.conclusion import RESULT
 from securesplit.server.labels import read_labels
+from securesplit.server.result import RESULT
 
 
 def run_job(job: Job, out: Path, in_process: bool = False, resume: bool = False) -> dict[str, Any]:
@@ -45,8 +46,10 @@ def run_job(job: Job, out: Path, in_process: bool = False, resume: bool = False)
 def score_job(job: Job, out: Path) -> dict[str, Any]:
     # The server knew neither the attack nor the dataset behind its files.
     write_json(out / RESULT, read_json(out / RESULT) | {"job": job.model_dump(mode="json")})
+    if job.mode != "vertical":
+        gather_predictions(job, out)
     folders = [party_folder(out, name) for name in (job.attack.parties if job.attack else ())]
-    records = (ledger.FILE, guesses.FILE)
+    records = (ledger.FILE, guesses.FILE, outcome.FILE)
     return score(out, [one for one in folders if any((one / name).exists() for name in records)])
 
 
@@ -68,7 +71,9 @@ def _keep_the_attack(job: Job, out: Path) -> None:
 @contextlib.contextmanager
 def prepared(job: Job) -> Iterator[tuple[Job, Path, Path | None]]:
     """The checked job on real files, a scratch folder, and the labels that an attacker is lent."""
-    resolve(job.defenses)
+    resolve(job.defenses, job.mode)
+    if job.attack:
+        ATTACKS.find(job.attack.name, job.mode)
     check_files(job)
     with TemporaryDirectory(prefix="securesplit-") as folder:
         scratch = Path(folder)
@@ -76,7 +81,7 @@ def prepared(job: Job) -> Iterator[tuple[Job, Path, Path | None]]:
         known_labels = None
         if job.attack:
             known_labels = lend_labels(job, scratch / "known-labels.csv")
-            build_attack(job.attack.name, job.attack.options, known_labels)
+            build_attack(job.attack.name, job.attack.options, known_labels, job.mode)
         yield job, scratch, known_labels
 
 
@@ -85,7 +90,7 @@ def check_files(job: Job) -> None:
     problems = []
     paths = {"labels.path": job.labels.path} if job.labels else {}
     for name, party in job.parties.items():
-        if party.path and party.id:
+        if party.path and (party.id or (job.mode != "vertical" and party.path.is_dir())):
             paths[f"parties.{name}.path"] = party.path
         else:
             problems.append(
@@ -101,8 +106,9 @@ def check_files(job: Job) -> None:
         raise InputError("\n".join(problems))
 
 
-def lend_labels(job: Job, path: Path) -> Path:
-    assert job.labels
+def lend_labels(job: Job, path: Path) -> Path | None:
+    if job.labels is None:
+        return None
     labels = read_labels(job.labels)
     pairs = zip(labels.ids, labels.targets, strict=True)
     with path.open("w", newline="", encoding="utf-8") as file:

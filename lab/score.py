@@ -19,6 +19,7 @@ from securesplit.core.files import read_json, write_json
 from securesplit.core.options import suggest
 from securesplit.defenses import Batch
 from securesplit.lab import white_box
+from securesplit.lab.horizontal_score import horizontal_figures, share
 from securesplit.lab.leakage import leakage
 from securesplit.lab.separation import separation
 from securesplit.server.audit import read_steps
@@ -35,6 +36,14 @@ def score(run: Path, ledgers: Sequence[Path]) -> dict[str, Any]:
     """
     path = run / "result.json"
     result = read_json(path)
+    if result["job"]["mode"] != "vertical":
+        detection, attack = horizontal_figures(run, result["run_id"], ledgers)
+        result.pop("attack", None)
+        result["detection"].pop("recall", None)
+        result["detection"] |= detection
+        result |= {"attack": attack} if attack else {}
+        write_json(path, result)
+        return result
     predictor = Predictor.load(run)
     passive = [folder for folder in ledgers if (folder / guesses.FILE).exists()]
     others = [one for one in ledgers if one not in passive and not _left_no_ledger(one, predictor)]
@@ -90,12 +99,8 @@ def _load_ledgers(folders: Sequence[Path], predictor: Predictor) -> list[Ledger]
     return books
 
 
-def _share(part: float, whole: float) -> float | None:
-    return float(part / whole) if whole else None
-
-
 def _mean(flags: Tensor) -> float | None:
-    return _share(int(flags.sum()), len(flags))
+    return share(int(flags.sum()), len(flags))
 
 
 def _detection(
@@ -121,11 +126,11 @@ def _detection(
             np.subtract.at(honest, rows.labels[list(false)], 1)
             np.add.at(dropped, rows.labels[list(rejected - false)], 1)
     figures: dict[str, Any] = {
-        "honest_dropped": _share(dropped.sum(), honest.sum()),
-        "honest_dropped_by_class": dict(zip(classes, map(_share, dropped, honest), strict=True)),
+        "honest_dropped": share(dropped.sum(), honest.sum()),
+        "honest_dropped_by_class": dict(zip(classes, map(share, dropped, honest), strict=True)),
     }
     if books:
-        figures["recall"] = _share(caught_blocks, poisoned_blocks)
+        figures["recall"] = share(caught_blocks, poisoned_blocks)
     return figures
 
 
@@ -186,8 +191,8 @@ def _attack(predictor: Predictor, test: Batch, books: list[Ledger], rows: Rows) 
         "success_by_status": {name: n / statuses.total() for name, n in sorted(statuses.items())},
         "suspect": _mean(suspect),
         "framed": _mean(suspect & ~after.concerned[:, attackers].any(1)),
-        "poison_rate": _share(len(poisoned_ids), rows.splits.count("train")),
-        "label_precision": _share(truth.count(target), len(truth)),
+        "poison_rate": share(len(poisoned_ids), rows.splits.count("train")),
+        "label_precision": share(truth.count(target), len(truth)),
         **particular,
         "untriggered_accuracy": _mean(before == test.labels),
         "target_recall": None if target is None else _mean(before[test.labels == target] == target),

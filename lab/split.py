@@ -8,12 +8,12 @@ import numpy as np
 import yaml
 
 from securesplit.core import limits
+from securesplit.core.classes import find_classes
 from securesplit.core.columns import SPELLING_OPTION, Columns
 from securesplit.core.errors import InputError, RunError
 from securesplit.core.files import require_unused, write_atomically
 from securesplit.core.read_options import ReadOptions
 from securesplit.core.tables import Table, read_table
-from securesplit.server.labels import find_classes
 
 
 def split_table(

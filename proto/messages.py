@@ -26,6 +26,7 @@ class Hello:
     run_id: str = ""
     checkpoints: tuple[str, ...] = ()
     protocol: int = PROTOCOL
+    mode: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class Welcome:
     silence_seconds: float
     protocol: int = PROTOCOL
     architecture: str = ""
+    mode: str = ""
+    top: tuple[int, ...] = ()
+    aggregator: str = ""
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,7 @@ class Embed:
 class Embedding:
     ticket: int
     block: Array
+    labels: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -139,10 +144,88 @@ class Goodbye:
     reason: str = ""
 
 
-Notice = Welcome | Gradient | KeepBest | UseBest | Goodbye
-Request = ListIds | Match | Roster | Embed | Checkpoint | Restore | Finish | Ping
+@dataclass(frozen=True)
+class Describe:
+    test_fraction: float
+    validation_fraction: float
+
+
+@dataclass(frozen=True)
+class Description:
+    sealed: Array
+    classes: tuple[str, ...]
+    counts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Deliver:
+    sealed: Array
+
+
+@dataclass(frozen=True)
+class Agree:
+    classes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Sealed:
+    sealed: Array
+    senders: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Begin:
+    sealed: Array
+    classes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Load:
+    sealed: Array
+
+
+@dataclass(frozen=True)
+class Loaded:
+    readable: bool
+
+
+@dataclass(frozen=True)
+class Output:
+    ticket: int
+    block: Array
+    left_out: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Slope:
+    ticket: int
+    block: Array
+    loss: float
+
+
+@dataclass(frozen=True)
+class Tally:
+    correct: int
+    loss: float
+    auc: float
+
+
+@dataclass(frozen=True)
+class Collect:
+    step: int
+
+
+@dataclass(frozen=True)
+class Complete:
+    block: Array
+
+
+Notice = Welcome | Gradient | KeepBest | UseBest | Goodbye | Deliver
+_RoundRequest = Describe | Agree | Begin | Load | Output | Collect | Complete
+Request = ListIds | Match | Roster | Embed | Checkpoint | Restore | Finish | Ping | _RoundRequest
 FromServer = Notice | Request
-FromParty = Hello | Ready | IdList | Matched | Embedding | Leave
+_RoundAnswer = Description | Sealed | Loaded | Slope | Tally
+FromParty = Hello | Ready | IdList | Matched | Embedding | Leave | _RoundAnswer
 Message = FromServer | FromParty
 
 # Each tensor field's name says what it holds: its type and its number of dimensions.
@@ -151,6 +234,7 @@ TENSOR_FIELDS: dict[str, tuple[np.dtype[Any], int]] = {
     "rows": (np.dtype("<u4"), 1),
     "points": (np.dtype("u1"), 2),
     "tags": (np.dtype("u1"), 2),
+    "sealed": (np.dtype("u1"), 1),
 }
 
 M = TypeVar("M")
@@ -169,7 +253,23 @@ def is_tame(block: Array) -> bool:
     )
 
 
-def checked_block(message: Embedding | Gradient, ticket: int, rows: int, width: int) -> Array:
+def tamed(block: Array) -> Array:
+    """For values that a peer's weights may have blown up, which is not the sender's fault."""
+    return np.nan_to_num(block).clip(-limits.MAGNITUDE, limits.MAGNITUDE)
+
+
+def wire_mode(mode: str) -> str:
+    return "" if mode == "vertical" else mode
+
+
+def mode_mismatch(server: str, client: str) -> str:
+    theirs, ours = (quotable(mode, 20) or "vertical" for mode in (server, client))
+    return f"The server runs the mode '{theirs}', and the client '{ours}'. Check --mode."
+
+
+def checked_block(
+    message: Embedding | Gradient | Output | Slope, ticket: int, rows: int, width: int
+) -> Array:
     """The message's block, if it is the one that was due and fit for arithmetic."""
     if message.ticket != ticket:
         raise ProtocolError(f"sent ticket {message.ticket} where {ticket} was due")

@@ -82,6 +82,11 @@ class PartyFrame(_message.Message):
     MATCHED_FIELD_NUMBER: _builtins.int
     EMBEDDING_FIELD_NUMBER: _builtins.int
     LEAVE_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    SEALED_FIELD_NUMBER: _builtins.int
+    LOADED_FIELD_NUMBER: _builtins.int
+    SLOPE_FIELD_NUMBER: _builtins.int
+    TALLY_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     @_builtins.property
     def hello(self) -> Global___Hello: ...
@@ -95,6 +100,16 @@ class PartyFrame(_message.Message):
     def embedding(self) -> Global___Embedding: ...
     @_builtins.property
     def leave(self) -> Global___Leave: ...
+    @_builtins.property
+    def description(self) -> Global___Description: ...
+    @_builtins.property
+    def sealed(self) -> Global___Sealed: ...
+    @_builtins.property
+    def loaded(self) -> Global___Loaded: ...
+    @_builtins.property
+    def slope(self) -> Global___Slope: ...
+    @_builtins.property
+    def tally(self) -> Global___Tally: ...
     def __init__(
         self,
         *,
@@ -105,12 +120,17 @@ class PartyFrame(_message.Message):
         matched: Global___Matched | None = ...,
         embedding: Global___Embedding | None = ...,
         leave: Global___Leave | None = ...,
+        description: Global___Description | None = ...,
+        sealed: Global___Sealed | None = ...,
+        loaded: Global___Loaded | None = ...,
+        slope: Global___Slope | None = ...,
+        tally: Global___Tally | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "embedding", b"embedding", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "matched", b"matched", "ready", b"ready"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "ready", b"ready", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "embedding", b"embedding", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "matched", b"matched", "ready", b"ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "ready", b"ready", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "hello", "ready", "id_list", "matched", "embedding", "leave"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "hello", "ready", "id_list", "matched", "embedding", "leave", "description", "sealed", "loaded", "slope", "tally"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -134,6 +154,14 @@ class ServerFrame(_message.Message):
     RESTORE_FIELD_NUMBER: _builtins.int
     FINISH_FIELD_NUMBER: _builtins.int
     PING_FIELD_NUMBER: _builtins.int
+    DELIVER_FIELD_NUMBER: _builtins.int
+    DESCRIBE_FIELD_NUMBER: _builtins.int
+    AGREE_FIELD_NUMBER: _builtins.int
+    BEGIN_FIELD_NUMBER: _builtins.int
+    LOAD_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    COLLECT_FIELD_NUMBER: _builtins.int
+    COMPLETE_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     @_builtins.property
     def welcome(self) -> Global___Welcome:
@@ -165,6 +193,24 @@ class ServerFrame(_message.Message):
     def finish(self) -> Global___Finish: ...
     @_builtins.property
     def ping(self) -> Global___Ping: ...
+    @_builtins.property
+    def deliver(self) -> Global___Deliver:
+        """The modes splitfed and u-shaped only. Deliver is a notice, and the others are requests."""
+
+    @_builtins.property
+    def describe(self) -> Global___Describe: ...
+    @_builtins.property
+    def agree(self) -> Global___Agree: ...
+    @_builtins.property
+    def begin(self) -> Global___Begin: ...
+    @_builtins.property
+    def load(self) -> Global___Load: ...
+    @_builtins.property
+    def output(self) -> Global___Output: ...
+    @_builtins.property
+    def collect(self) -> Global___Collect: ...
+    @_builtins.property
+    def complete(self) -> Global___Complete: ...
     def __init__(
         self,
         *,
@@ -182,12 +228,20 @@ class ServerFrame(_message.Message):
         restore: Global___Restore | None = ...,
         finish: Global___Finish | None = ...,
         ping: Global___Ping | None = ...,
+        deliver: Global___Deliver | None = ...,
+        describe: Global___Describe | None = ...,
+        agree: Global___Agree | None = ...,
+        begin: Global___Begin | None = ...,
+        load: Global___Load | None = ...,
+        output: Global___Output | None = ...,
+        collect: Global___Collect | None = ...,
+        complete: Global___Complete | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "embed", b"embed", "finish", b"finish", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "match", b"match", "ping", b"ping", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "deliver", b"deliver", "describe", b"describe", "embed", b"embed", "finish", b"finish", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "load", b"load", "match", b"match", "output", b"output", "ping", b"ping", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "embed", b"embed", "finish", b"finish", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "match", b"match", "ping", b"ping", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "deliver", b"deliver", "describe", b"describe", "embed", b"embed", "finish", b"finish", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "load", b"load", "match", b"match", "output", b"output", "ping", b"ping", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "welcome", "gradient", "keep_best", "use_best", "goodbye", "list_ids", "match", "roster", "embed", "checkpoint", "restore", "finish", "ping"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "welcome", "gradient", "keep_best", "use_best", "goodbye", "list_ids", "match", "roster", "embed", "checkpoint", "restore", "finish", "ping", "deliver", "describe", "agree", "begin", "load", "output", "collect", "complete"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -223,6 +277,7 @@ class Hello(_message.Message):
     PURPOSE_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     CHECKPOINTS_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     """The protocol version; this file describes 1."""
     party: _builtins.str
@@ -230,6 +285,8 @@ class Hello(_message.Message):
     purpose: Global___Hello.Purpose.ValueType
     run_id: _builtins.str
     """The run that the party's stored state belongs to; empty if it has none."""
+    mode: _builtins.str
+    """"splitfed", "u-shaped", or empty for vertical. It must be the server's."""
     @_builtins.property
     def checkpoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The checkpoints that the party holds."""
@@ -242,10 +299,11 @@ class Hello(_message.Message):
         purpose: Global___Hello.Purpose.ValueType = ...,
         run_id: _builtins.str = ...,
         checkpoints: _abc.Iterable[_builtins.str] | None = ...,
+        mode: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoints", b"checkpoints", "party", b"party", "protocol", b"protocol", "purpose", b"purpose", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoints", b"checkpoints", "mode", b"mode", "party", b"party", "protocol", b"protocol", "purpose", b"purpose", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -268,6 +326,9 @@ class Welcome(_message.Message):
     STEP_SECONDS_FIELD_NUMBER: _builtins.int
     SILENCE_SECONDS_FIELD_NUMBER: _builtins.int
     ARCHITECTURE_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    TOP_FIELD_NUMBER: _builtins.int
+    AGGREGATOR_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     run_id: _builtins.str
     serving: _builtins.bool
@@ -285,9 +346,17 @@ class Welcome(_message.Message):
     """The longest that the server may stay silent, for instance while it waits for other parties."""
     architecture: _builtins.str
     """Convolutions that are suggested before the hidden layers: "conv", "vgg19", or empty for none."""
+    mode: _builtins.str
+    """As in Hello. Outside the vertical mode the layers are binding, since weights are shared."""
+    aggregator: _builtins.str
+    """The name of splitfed's aggregator, which the fed server compares with its own job's."""
     @_builtins.property
     def hidden(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The suggested hidden layers of the bottom model."""
+
+    @_builtins.property
+    def top(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The hidden layers of the server's half; outside the vertical mode only."""
 
     def __init__(
         self,
@@ -303,10 +372,13 @@ class Welcome(_message.Message):
         step_seconds: _builtins.float = ...,
         silence_seconds: _builtins.float = ...,
         architecture: _builtins.str = ...,
+        mode: _builtins.str = ...,
+        top: _abc.Iterable[_builtins.int] | None = ...,
+        aggregator: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "embedding", b"embedding", "epochs", b"epochs", "hidden", b"hidden", "learning_rate", b"learning_rate", "plain_ids", b"plain_ids", "protocol", b"protocol", "run_id", b"run_id", "serving", b"serving", "silence_seconds", b"silence_seconds", "step_seconds", b"step_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregator", b"aggregator", "architecture", b"architecture", "embedding", b"embedding", "epochs", b"epochs", "hidden", b"hidden", "learning_rate", b"learning_rate", "mode", b"mode", "plain_ids", b"plain_ids", "protocol", b"protocol", "run_id", b"run_id", "serving", b"serving", "silence_seconds", b"silence_seconds", "step_seconds", b"step_seconds", "top", b"top"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -479,21 +551,27 @@ class Embedding(_message.Message):
 
     TICKET_FIELD_NUMBER: _builtins.int
     BLOCK_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     ticket: _builtins.int
     """The ticket of the Embed."""
     @_builtins.property
     def block(self) -> Global___Tensor:
         """float32, rows x embedding; finite, and at most 1e6 in size."""
 
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Splitfed training only: each row's place in Begin's classes."""
+
     def __init__(
         self,
         *,
         ticket: _builtins.int = ...,
         block: Global___Tensor | None = ...,
+        labels: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["block", b"block"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["block", b"block", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block", b"block", "labels", b"labels", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -736,6 +814,337 @@ class Goodbye(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Goodbye: _TypeAlias = Goodbye  # noqa: Y015
+
+@_typing.final
+class Describe(_message.Message):
+    """The messages from here to Complete are for the modes splitfed and u-shaped. A `sealed` tensor
+    is uint8 in one dimension: a parcel that the server cannot open.
+
+    Asks a client to split its rows. Answered with Description.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEST_FRACTION_FIELD_NUMBER: _builtins.int
+    VALIDATION_FRACTION_FIELD_NUMBER: _builtins.int
+    test_fraction: _builtins.float
+    validation_fraction: _builtins.float
+    def __init__(
+        self,
+        *,
+        test_fraction: _builtins.float = ...,
+        validation_fraction: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["test_fraction", b"test_fraction", "validation_fraction", b"validation_fraction"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Describe: _TypeAlias = Describe  # noqa: Y015
+
+@_typing.final
+class Description(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEALED_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sealed(self) -> Global___Tensor:
+        """The preprocessing that it proposes."""
+
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Its training, validation and test rows. Embed numbers them through, in this order."""
+
+    def __init__(
+        self,
+        *,
+        sealed: Global___Tensor | None = ...,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+        counts: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sealed", b"sealed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "counts", b"counts", "sealed", b"sealed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Description: _TypeAlias = Description  # noqa: Y015
+
+@_typing.final
+class Deliver(_message.Message):
+    """Another member's parcel, for the next Agree or Collect."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEALED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sealed(self) -> Global___Tensor: ...
+    def __init__(
+        self,
+        *,
+        sealed: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sealed", b"sealed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sealed", b"sealed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Deliver: _TypeAlias = Deliver  # noqa: Y015
+
+@_typing.final
+class Agree(_message.Message):
+    """Asks for the common preprocessing and the first weights. Answered with Sealed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLASSES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Agree: _TypeAlias = Agree  # noqa: Y015
+
+@_typing.final
+class Sealed(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEALED_FIELD_NUMBER: _builtins.int
+    SENDERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sealed(self) -> Global___Tensor: ...
+    @_builtins.property
+    def senders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Whose delivered parcels went into it."""
+
+    def __init__(
+        self,
+        *,
+        sealed: Global___Tensor | None = ...,
+        senders: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sealed", b"sealed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sealed", b"sealed", "senders", b"senders"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sealed: _TypeAlias = Sealed  # noqa: Y015
+
+@_typing.final
+class Begin(_message.Message):
+    """Starts training from nothing, with the answer to Agree. Answered with Ready."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEALED_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sealed(self) -> Global___Tensor: ...
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        sealed: Global___Tensor | None = ...,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sealed", b"sealed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "sealed", b"sealed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Begin: _TypeAlias = Begin  # noqa: Y015
+
+@_typing.final
+class Load(_message.Message):
+    """The weights to go on from. Answered with Loaded."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEALED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sealed(self) -> Global___Tensor: ...
+    def __init__(
+        self,
+        *,
+        sealed: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sealed", b"sealed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sealed", b"sealed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Load: _TypeAlias = Load  # noqa: Y015
+
+@_typing.final
+class Loaded(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    READABLE_FIELD_NUMBER: _builtins.int
+    readable: _builtins.bool
+    def __init__(
+        self,
+        *,
+        readable: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["readable", b"readable"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Loaded: _TypeAlias = Loaded  # noqa: Y015
+
+@_typing.final
+class Output(_message.Message):
+    """What the server's half made of the last Embedding. Answered with Slope in U-shaped training,
+    and with Tally outside training.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: _builtins.int
+    BLOCK_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.int
+    @_builtins.property
+    def block(self) -> Global___Tensor: ...
+    @_builtins.property
+    def left_out(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The rows of the Embedding that a defense rejected, and that `block` lacks."""
+
+    def __init__(
+        self,
+        *,
+        ticket: _builtins.int = ...,
+        block: Global___Tensor | None = ...,
+        left_out: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["block", b"block"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block", b"block", "left_out", b"left_out", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Output: _TypeAlias = Output  # noqa: Y015
+
+@_typing.final
+class Slope(_message.Message):
+    """The client's loss on an Output, and its gradient. A Gradient follows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: _builtins.int
+    BLOCK_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.int
+    loss: _builtins.float
+    @_builtins.property
+    def block(self) -> Global___Tensor: ...
+    def __init__(
+        self,
+        *,
+        ticket: _builtins.int = ...,
+        block: Global___Tensor | None = ...,
+        loss: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["block", b"block"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block", b"block", "loss", b"loss", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Slope: _TypeAlias = Slope  # noqa: Y015
+
+@_typing.final
+class Tally(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORRECT_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
+    AUC_FIELD_NUMBER: _builtins.int
+    correct: _builtins.int
+    loss: _builtins.float
+    auc: _builtins.float
+    """-1 unless there are two classes, and rows of both."""
+    def __init__(
+        self,
+        *,
+        correct: _builtins.int = ...,
+        loss: _builtins.float = ...,
+        auc: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["auc", b"auc", "correct", b"correct", "loss", b"loss"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tally: _TypeAlias = Tally  # noqa: Y015
+
+@_typing.final
+class Collect(_message.Message):
+    """Ends a round: asks a client for its weights, or the fed server for the aggregate of those
+    delivered. Answered with Sealed.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: _builtins.int
+    step: _builtins.int
+    def __init__(
+        self,
+        *,
+        step: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Collect: _TypeAlias = Collect  # noqa: Y015
+
+@_typing.final
+class Complete(_message.Message):
+    """Store the finished model: the weights last loaded, and the server's half, which is float32,
+    1 x weights, layer by layer with each matrix before its bias. Answered with Ready.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BLOCK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def block(self) -> Global___Tensor: ...
+    def __init__(
+        self,
+        *,
+        block: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["block", b"block"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block", b"block"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Complete: _TypeAlias = Complete  # noqa: Y015
 
 @_typing.final
 class PredictRequest(_message.Message):

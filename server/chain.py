@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from securesplit.core.errors import InputError
-from securesplit.core.job import Named
+from securesplit.core.job import Job, Named
 from securesplit.core.models import TopModel
 from securesplit.core.options import Options
 from securesplit.core.seeds import derive_seed
 from securesplit.core.storage import State
-from securesplit.defenses import DEFENSES, Batch, Defense, Setup, Verdict
+from securesplit.defenses import DEFENSES, Batch, Defense, Round, Setup, Verdict
 
 # From least to most in need of attention; a row gets the highest that any link gives it.
 _STATUSES = ("unchecked", "corroborated", "dependent", "partial", "suspect")
@@ -50,16 +50,26 @@ class Answers:
         return self.probabilities.argmax(1)
 
 
-def resolve(named: Sequence[Named]) -> list[tuple[type[Defense], Options]]:
+def resolve(named: Sequence[Named], mode: str) -> list[tuple[type[Defense], Options]]:
     """Each defense's class and checked options, or an InputError."""
     names = [defense.name for defense in named]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"The defense '{twice[0]}' is listed twice. List it once.")
-    kinds = [DEFENSES.find(name) for name in names]
+    kinds = [DEFENSES.find(name, mode) for name in names]
+    if len(joining := [name for name in names if _aggregates(name)]) > 1:
+        raise InputError(f"'{joining[0]}' and '{joining[1]}' both aggregate weights. Keep one.")
     return [
         (kind, kind.options_type.parse(defense.options, f"defense '{defense.name}'"))
         for kind, defense in zip(kinds, named, strict=True)
     ]
+
+
+def _aggregates(name: str) -> bool:
+    return DEFENSES.find(name).aggregate is not Defense.aggregate
+
+
+def aggregators(job: Job) -> list[Named]:
+    return [defense for defense in job.defenses if _aggregates(defense.name)]
 
 
 class Chain:
@@ -67,7 +77,7 @@ class Chain:
         self.names = [defense.name for defense in named]
         self.defenses = [
             kind(options, replace(setup, seed=derive_seed(setup.seed, name)))
-            for name, (kind, options) in zip(self.names, resolve(named), strict=True)
+            for name, (kind, options) in zip(self.names, resolve(named, setup.mode), strict=True)
         ]
 
     def inspect(self, batch: Batch) -> Inspection:
@@ -88,6 +98,22 @@ class Chain:
     def penalties(self, batch: Batch, top: TopModel, logits: Tensor) -> list[Tensor]:
         terms = (defense.penalty(batch, top, logits) for defense in self.defenses)
         return [term for term in terms if term is not None]
+
+    def client_penalties(self, batch: Batch, half: nn.Module) -> list[Tensor]:
+        terms = (defense.client_penalty(batch, half) for defense in self.defenses)
+        return [term for term in terms if term is not None]
+
+    @torch.no_grad()
+    def aggregate(self, round_: Round) -> Tensor:
+        """Unless a defense says otherwise, the mean, weighted by rows."""
+        for defense in self.defenses:
+            if (weights := defense.aggregate(round_)) is not None:
+                return weights
+        return (round_.rows / round_.rows.sum()).to(round_.trained) @ round_.trained
+
+    @torch.no_grad()
+    def review(self, round_: Round) -> int:
+        return max((defense.review(round_) for defense in self.defenses), default=0)
 
     def outgoing(self, batch: Batch, gradients: Tensor) -> Tensor:
         for defense in self.defenses:

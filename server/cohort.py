@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 
 from securesplit.core import limits
+from securesplit.core.classes import LabelTable
 from securesplit.core.errors import InputError
 from securesplit.core.job import Job
 from securesplit.core.preprocessing import TableEncoder
 from securesplit.core.storage import State
 from securesplit.defenses import Batch
-from securesplit.server.labels import LabelTable
 from securesplit.server.panel import Panel, PartyLost
 from securesplit.server.splits import split_rows
 

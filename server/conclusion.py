@@ -1,45 +1,39 @@
 """The end of a run: calibrating the defenses, answering the test rows and writing the results."""
 
-import platform
-import time
 from collections import Counter
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from securesplit.core.files import JSON_FORMAT, write_json
 from securesplit.core.predictions import write_predictions
+from securesplit.core.quality import quality
 from securesplit.core.seeds import generator
 from securesplit.defenses import Batch
-from securesplit.proto.messages import PROTOCOL, Finish
+from securesplit.proto.messages import Finish
 from securesplit.server.predictor import Predictor
-from securesplit.server.quality import quality
 from securesplit.server.records import save_test_batch
-from securesplit.server.standing import Standing
+from securesplit.server.result import write_result
+from securesplit.server.standing import Standing, blamed_by
 from securesplit.server.training import Trainer
 
-RESULT = "result.json"
 _CALIBRATION_ROWS = 20_000
 
 
 def conclude(run: Path, trainer: Trainer, standing: Standing, began: float) -> dict[str, Any]:
-    """result.json comes last: a run that has one is finished. `began` is on the monotonic clock."""
     model, cohort, panel = trainer.model, trainer.join.cohort, trainer.join.panel
     trainer.use_best()
     test, excluded = _calibrate(trainer)
     finished = panel.ask_ready(dict.fromkeys(panel.links, Finish()))
     away = (party for party in model.parties if party not in finished)
-    absent = {party: standing.barred(party) or "it did not return" for party in away} | excluded
+    absent = standing.absent(away) | excluded
     # The figures describe the model that is saved, in which these parties have no part.
     model.absent = tuple(absent)
     test = _without(model, test, model.absent)
     assert test.labels is not None
     answers = model.answer(test)
-    training_seconds = sum(trainer.seconds.values())
     result = {
         "run_id": model.run_id,
         "classes": list(model.classes),
@@ -47,34 +41,14 @@ def conclude(run: Path, trainer: Trainer, standing: Standing, began: float) -> d
         **quality(answers.probabilities, test.labels),
         "statuses": dict(Counter(answers.statuses)),
         "worth": _worth(model, test),
-        "detection": {
-            "dropped": trainer.blocks["rejected"] / max(trainer.blocks["received"], 1),
-            "steps_not_assessed": dict(trainer.unassessed),
-        },
         "blamed": [],
         **model.assess(test),
-        "steps": trainer.step,
-        "epochs": {"run": len(trainer.history), "kept": trainer.epochs_kept},
-        "history": trainer.history,
-        "job": model.job.model_dump(mode="json"),
-        "versions": _versions(),
     }
     model.save(run)
     save_test_batch(run, test)
     ids = [cohort.ids[row] for row in cohort.test]
     write_predictions(run / "predictions.csv", model.classes, model.describe(ids, answers))
-    result |= {
-        "faults": standing.faults,
-        "absent": absent,
-        "seconds": {
-            # A resumed run's earlier attempts are known only by their training time.
-            "total": max(time.monotonic() - began, training_seconds),
-            "train": training_seconds,
-            "defense": trainer.seconds["defense"],
-        },
-    }
-    write_json(run / RESULT, result)
-    return {"format": JSON_FORMAT, **result}
+    return write_result(run, model.job, result, trainer, standing, absent, began)
 
 
 def _calibrate(trainer: Trainer) -> tuple[Batch, dict[str, str]]:
@@ -95,7 +69,7 @@ def _calibrate(trainer: Trainer) -> tuple[Batch, dict[str, str]]:
         for event in seen.events:
             trainer.audit.record(**{"step": trainer.step, **event})
         for party, defense in seen.excluded.items():
-            excluded[party] = reason = f"the defense '{defense}' blamed it"
+            excluded[party] = reason = blamed_by(defense)
             trainer.audit.record("excluded", party=party, step=trainer.step, reason=reason)
     return unseen.take(slice(held_out, None)), excluded
 
@@ -112,8 +86,3 @@ def _worth(model: Predictor, test: Batch) -> dict[str, dict[str, float | None]]:
         party: quality(model.answer(_without(model, test, (party,))).probabilities, test.labels)
         for party in model.parties
     }
-
-
-def _versions() -> dict[str, Any]:
-    packages = {name: version(name) for name in ("securesplit", "torch", "numpy", "grpcio")}
-    return packages | {"python": platform.python_version(), "protocol": PROTOCOL}

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from securesplit.core.classes import LabelTable
 from securesplit.core.errors import InputError
 from securesplit.core.job import Job
 from securesplit.core.seeds import fresh_seed
 from securesplit.core.storage import State, load_state, save_state
-from securesplit.server.labels import LabelTable
-from securesplit.server.training import default_batch_size
+from securesplit.server.progression import default_batch_size
 
 _FILE = ("server/design.safetensors", "run's design")
 _OUTPUTS = ("result.json", "predictions.csv", "rows.json", "server/checkpoints")
@@ -33,22 +33,18 @@ class Design:
     cohort: State | None = None
 
     @classmethod
-    def open(cls, run: Path, job: Job, labels: LabelTable, seed: int | None) -> Self:
+    def open(cls, run: Path, job: Job, labels: LabelTable | None, seed: int | None) -> Self:
         """The design stored in `run`, or a new one if there is none."""
-        digest = hashlib.sha256("\0".join([*labels.ids, *labels.classes]).encode())
-        digest.update(labels.targets.tobytes())
-        for name in job.labels.features if job.labels else ():
-            words, codes = labels.table.words(labels.table.find(name, "Correct labels.features"))
-            digest.update("\0".join(words).encode() + codes.tobytes())
+        digest = _digest(job, labels) if labels else ""
         if not (run / _FILE[0]).exists():
             if taken := [name for name in _OUTPUTS if (run / name).exists()]:
                 raise InputError(f"{run} holds {taken[0]} but no run to resume. Change --out.")
             seed = fresh_seed() if seed is None else seed
-            return cls(run, job, secrets.token_hex(8), seed, digest.hexdigest())
+            return cls(run, job, secrets.token_hex(8), seed, digest)
         stored = load_state(run / _FILE[0], _FILE[1])
         then, now = _essentials(Job.parse(stored["job"], str(run))), _essentials(job)
         changed = [f"'{key}' in the job" for key in now if then[key] != now[key]]
-        changed += ["the label file"] if stored["labels"] != digest.hexdigest() else []
+        changed += ["the label file"] if stored["labels"] != digest else []
         if changed:
             raise InputError(
                 f"Since the run in {run} began, {' and '.join(changed)} changed. Resume with what "
@@ -81,3 +77,12 @@ class Design:
 def _essentials(job: Job) -> dict[str, Any]:
     settings = job.model_dump(mode="json", exclude=_MAY_CHANGE)
     return settings | {"parties": list(job.parties), "matching": job.id_matching}
+
+
+def _digest(job: Job, labels: LabelTable) -> str:
+    digest = hashlib.sha256("\0".join([*labels.ids, *labels.classes]).encode())
+    digest.update(labels.targets.tobytes())
+    for name in job.labels.features if job.labels else ():
+        words, codes = labels.table.words(labels.table.find(name, "Correct labels.features"))
+        digest.update("\0".join(words).encode() + codes.tobytes())
+    return digest.hexdigest()

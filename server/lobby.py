@@ -5,7 +5,16 @@ from collections.abc import Callable
 
 from securesplit.core import limits
 from securesplit.core.job import Job
-from securesplit.proto.messages import PROTOCOL, Goodbye, Hello, Welcome, quotable
+from securesplit.proto.messages import (
+    PROTOCOL,
+    Goodbye,
+    Hello,
+    Welcome,
+    mode_mismatch,
+    quotable,
+    wire_mode,
+)
+from securesplit.server.chain import aggregators
 from securesplit.server.link import Link
 
 
@@ -15,7 +24,7 @@ def welcome_to(job: Job, run_id: str, serving: bool) -> Welcome:
     return Welcome(
         run_id=run_id,
         serving=serving,
-        plain_ids=job.id_matching == "plain",
+        plain_ids=job.id_matching == "plain" and job.mode == "vertical",
         embedding=job.model.embedding,
         hidden=job.model.bottom,
         learning_rate=job.train.learning_rate,
@@ -24,6 +33,11 @@ def welcome_to(job: Job, run_id: str, serving: bool) -> Welcome:
         # A party that is done with matching hears nothing until the slowest one is.
         silence_seconds=min(max(waits, 6 * 3600), limits.SECONDS),
         architecture="" if job.model.architecture == "dense" else job.model.architecture,
+        mode=wire_mode(job.mode),
+        top=() if job.mode == "vertical" else job.model.top,
+        aggregator=",".join(defense.name for defense in aggregators(job))
+        if job.mode == "splitfed"
+        else "",
     )
 
 
@@ -50,6 +64,8 @@ class Lobby:
             return Goodbye("refused", f"'{name}' is no party of this job. Check --name.")
         if hello.purpose == "preview":
             return None
+        if hello.mode != welcome.mode:
+            return Goodbye("refused", mode_mismatch(welcome.mode, hello.mode))
         if dismissal := self.dismissal(hello.party):
             return dismissal
         if welcome.serving and hello.purpose != "serve":

@@ -37,12 +37,12 @@ class Panel:
         self.links: dict[str, Link] = {}
         self.needs_all = False
         """Whether a fault raises PartyLost, rather than leaving a gap in the answers."""
-        self._width = width
+        self.width = width
         self._seconds = seconds
         self._on_fault = on_fault
         self._stop = stop
         self._notices: dict[str, list[m.Notice]] = {}
-        self._ticket = 0
+        self.ticket = 0
 
     def seat(self, link: Link) -> None:
         self.links[link.hello.party] = link
@@ -56,10 +56,18 @@ class Panel:
         for party in list(self.links):
             self.dismiss(party, goodbye)
 
-    def tell_all(self, notice: m.Notice) -> None:
-        """The notice travels with each party's next request."""
-        for party in self.links:
+    def tell(self, party: str, notice: m.Notice) -> None:
+        """The notice travels with the party's next request."""
+        if party in self.links:
             self._notices[party].append(notice)
+
+    def tell_all(self, notice: m.Notice) -> None:
+        for party in self.links:
+            self.tell(party, notice)
+
+    def next_ticket(self) -> int:
+        self.ticket += 1
+        return self.ticket
 
     def forget_notices(self) -> None:
         self._notices = {party: [] for party in self.links}
@@ -112,20 +120,20 @@ class Panel:
         self, positions: NDArray[Any], training: bool = False, step: int = 0, epoch: int = 0
     ) -> tuple[Tensor, Tensor]:
         """Blocks and their presence, for rows x parties catalog positions (-1: not held)."""
-        self._ticket += 1
+        self.next_ticket()
         held = positions >= 0
         requests = {
-            party: m.Embed(self._ticket, positions[held[:, index], index], training, step, epoch)
+            party: m.Embed(self.ticket, positions[held[:, index], index], training, step, epoch)
             for index, party in enumerate(self.parties)
             if held[:, index].any()
         }
 
         def accept(party: str, reply: m.Message) -> m.Array:
             rows = len(requests[party].rows)
-            return m.checked_block(m.expect(reply, m.Embedding), self._ticket, rows, self._width)
+            return m.checked_block(m.expect(reply, m.Embedding), self.ticket, rows, self.width)
 
-        answers = self.ask(requests, accept, 4 * len(positions) * self._width)
-        blocks = np.zeros((*positions.shape, self._width), np.float32)
+        answers = self.ask(requests, accept, 4 * len(positions) * self.width)
+        blocks = np.zeros((*positions.shape, self.width), np.float32)
         for index, party in enumerate(self.parties):
             if party in answers:
                 blocks[held[:, index], index] = answers[party]
@@ -137,5 +145,5 @@ class Panel:
         """Queue the gradients for the last `embed`, each party's for the rows it sent."""
         values, sent = gradients.cpu().numpy(), present.cpu().numpy()
         for index, party in enumerate(self.parties):
-            if party in self.links and sent[:, index].any():
-                self._notices[party].append(m.Gradient(self._ticket, values[sent[:, index], index]))
+            if sent[:, index].any():
+                self.tell(party, m.Gradient(self.ticket, values[sent[:, index], index]))

@@ -9,10 +9,9 @@ from typing import Any
 
 from securesplit.core.errors import InputError
 from securesplit.core.files import claimed, read_json, require_unused
-from securesplit.core.job import Job
+from securesplit.core.job import NO_SERVING, Job
 from securesplit.core.models import choose_device
 from securesplit.proto.messages import Goodbye
-from securesplit.server.conclusion import RESULT
 from securesplit.server.coordinator import Coordinator
 from securesplit.server.desk import Desk
 from securesplit.server.hub import Hub
@@ -21,6 +20,7 @@ from securesplit.server.lobby import COME_BACK, REPLACED, Lobby, welcome_to
 from securesplit.server.own_columns import OwnColumns
 from securesplit.server.predict_call import PredictCall
 from securesplit.server.predictor import Predictor
+from securesplit.server.result import RESULT
 from securesplit.server.stopping import Stopped, StopRequest
 
 log = logging.getLogger(__name__)
@@ -52,6 +52,8 @@ def train(
 
 def serve(job: Job, run: Path, hub: Hub) -> None:
     """The model and its defenses come from the run; `job` gives the label file and deadlines."""
+    if job.mode != "vertical":
+        raise InputError(NO_SERVING)
     model = Predictor.load(run, choose_device(job.device))
     if job.labels is None or job.party_names != model.parties:
         raise InputError(

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from securesplit.core import job
+from securesplit.core.classes import LabelTable, draw_rows
 from securesplit.core.columns import Columns
 from securesplit.core.errors import InputError
 from securesplit.core.seeds import generator
 from securesplit.core.tables import listing
-from securesplit.server.labels import LabelTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,35 +42,18 @@ def split_rows(labels: LabelTable, matched: NDArray[Any], train: job.Train, seed
             "Check the id columns, or add rows of another class."
         )
     if train.test_column is None:
-        is_test = _draw(labels.targets[rows], train.test_fraction, generator(seed, "test rows"))
+        is_test = draw_rows(labels.targets[rows], train.test_fraction, generator(seed, "test rows"))
     else:
         is_test = _by_column(labels, rows, train, "matched")
     rest = rows[~is_test]
     random = generator(seed, "validation rows")
-    is_validation = _draw(labels.targets[rest], train.validation_fraction, random)
+    is_validation = draw_rows(labels.targets[rest], train.validation_fraction, random)
     if not is_test.any() or not is_validation.any():
         raise InputError(
             f"{len(rows):,} matched rows are too few to train on each class and keep rows for "
             "validation and test. Add rows, or lower train.test_fraction."
         )
     return Splits(rest[~is_validation], rest[is_validation], rows[is_test])
-
-
-def _draw(
-    targets: NDArray[np.int64], fraction: float, random: np.random.Generator
-) -> NDArray[np.bool_]:
-    """Mark `fraction` of each class, at least one row in all, but never a class's last row."""
-    order = random.permutation(len(targets))
-    order = order[np.argsort(targets[order], kind="stable")]
-    counts = np.bincount(targets)
-    sizes = counts[targets[order]]
-    ranks = np.arange(len(targets)) - (counts.cumsum() - counts)[targets[order]]
-    # Taking rows by how far into their class they are keeps every class's share.
-    spare = ranks < sizes - 1
-    by_depth = order[spare][np.argsort(((ranks + 0.5) / sizes)[spare], kind="stable")]
-    drawn = np.zeros(len(targets), bool)
-    drawn[by_depth[: max(1, round(fraction * len(targets)))]] = True
-    return drawn
 
 
 def _by_column(

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,14 @@ class StoredStanding:
                 f"at the last it {faults[-1]['fault']}"
             )
         return self._excluded.get(party)
+
+    def absent(self, parties: Iterable[str]) -> dict[str, str]:
+        """Why each of these was not there at the end."""
+        return {party: self.barred(party) or "it did not return" for party in parties}
+
+
+def blamed_by(defense: str) -> str:
+    return f"the defense '{defense}' blamed it"
 
 
 class Standing(StoredStanding):

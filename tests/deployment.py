@@ -10,8 +10,9 @@ from support import audit_events, free_address, wait_until, write_lender
 
 from securesplit.client.consent import Consent
 from securesplit.client.hook import Hook
-from securesplit.client.party import Party, PartySettings
+from securesplit.client.party import Party
 from securesplit.client.session import Session
+from securesplit.client.settings import PartySettings
 from securesplit.core.authority import issue_trial
 from securesplit.core.identity import Identity
 from securesplit.core.job_file import load_job

@@ -16,7 +16,8 @@ import torch
 
 from securesplit.client.consent import Consent
 from securesplit.client.hook import Hook
-from securesplit.client.party import Party, PartySettings
+from securesplit.client.party import Party
+from securesplit.client.settings import PartySettings
 from securesplit.core import limits
 from securesplit.core.errors import Diverged, ProtocolError, SecureSplitError
 from securesplit.core.matching import PartyKey, Query

@@ -12,7 +12,7 @@ from securesplit.client.learner import stored_model
 from securesplit.core.job import Model, Named
 from securesplit.core.models import TopModel, bottom_model
 from securesplit.core.options import Options
-from securesplit.defenses import Batch, Defense, Setup, Verdict
+from securesplit.defenses import DEFENSES, Batch, Defense, Setup, Verdict
 from securesplit.server.chain import Chain
 
 
@@ -96,3 +96,12 @@ def test_a_rejected_party_gets_no_gradient_and_is_audited(tmp_path):
     assert [(group["parties"], len(group["rows"])) for group in groups] == [(["bank"], 32)]
     rows = read_csv(tmp_path / "run" / "predictions.csv")
     assert {(row["status"], row["parties"]) for row in rows} == {("suspect", "bank")}
+
+
+def test_an_entry_point_keeps_a_name_that_was_built_in_later(tmp_path, monkeypatch):
+    (info := tmp_path / "theirs-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: theirs\nVersion: 1\n")
+    plain = "securesplit.defenses:Defense"
+    (info / "entry_points.txt").write_text(f"[securesplit.defenses]\ndp={plain}\nquorum={plain}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert [DEFENSES.find(name).__name__ for name in ("dp", "quorum")] == ["Defense", "Quorum"]

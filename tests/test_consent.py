@@ -9,7 +9,8 @@ from support import write_lender
 import securesplit
 from securesplit.client.consent import Consent, Objection
 from securesplit.client.hook import Hook
-from securesplit.client.party import Party, PartySettings
+from securesplit.client.party import Party
+from securesplit.client.settings import PartySettings
 from securesplit.core.errors import ProtocolError
 from securesplit.core.matching import Query
 from securesplit.proto import messages as m

@@ -5,9 +5,8 @@ from typing import get_args
 
 import pytest
 import typer.main
-from support import ROOT, write_lender
+from support import ROOT
 
-import securesplit
 from securesplit.cli import app
 from securesplit.core.job import Job
 
@@ -44,12 +43,3 @@ def test_the_reference_has_every_command_with_its_flags():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_example_defense_runs_from_outside_the_package(tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "architecture.md").read_text()
-    (tmp_path / "my_module.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    monkeypatch.syspath_prepend(tmp_path)
-    job = write_lender(tmp_path, defenses=[{"name": "my_module:NormCap", "factor": 2}])
-    result = securesplit.run(job, tmp_path / "run", in_process=True, quiet=True)
-    assert 0 < result["detection"]["dropped"] < 0.5

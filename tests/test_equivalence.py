@@ -13,8 +13,8 @@ from securesplit.core.models import bottom_model
 from securesplit.core.preprocessing import TableEncoder
 from securesplit.core.tables import read_table
 from securesplit.server.predictor import Predictor
+from securesplit.server.progression import epoch_order
 from securesplit.server.records import read_rows
-from securesplit.server.training import epoch_order
 
 PARTIES = ("bank", "telco")
 

@@ -20,12 +20,12 @@ from securesplit.core.errors import InputError
 from securesplit.core.job import Model
 from securesplit.core.models import TopModel
 from securesplit.core.optimizer import Adam
+from securesplit.core.quality import auc
 from securesplit.core.storage import load_state, save_state
 from securesplit.defenses import Batch, Setup
 from securesplit.defenses.label_protection import LabelProtection, LabelProtectionOptions
 from securesplit.lab.layout import party_folder
 from securesplit.lab.score import score
-from securesplit.server.quality import auc
 
 
 def normal(*shape, seed=0):

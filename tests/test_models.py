@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from securesplit.core.models import merge_blocks, perceptron
-from securesplit.server.quality import auc
+from securesplit.core.quality import auc
 
 REDUCERS = {"mean": np.mean, "max": np.max, "min": np.min, "median": np.median}
 

@@ -9,7 +9,7 @@ from support import ROOT
 
 from securesplit.proto.generate import generate
 
-PACKAGES = ["attacks", "client", "core", "defenses", "lab", "proto", "server"]
+PACKAGES = ["attacks", "client", "core", "defenses", "fed", "lab", "proto", "server"]
 
 
 def test_the_generated_protobuf_code_is_current(tmp_path):

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 import torch
+from branches import MODES, final_weights
 from deployment import steps_of, weights
 from support import ROOT, read_csv
 
@@ -37,6 +38,22 @@ def test_a_stored_checkpoint_is_resumed(stored):
     assert torch.cosine_similarity(weights(run), weights(stored / "finished"), dim=0) > 0.95
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_stored_run_of_another_mode_predicts_and_resumes(mode, tmp_path):
+    stored = shutil.copytree(FIXTURE.with_name("rounds-format-1") / mode, tmp_path / "stored")
+    rows = securesplit.predict(stored / "finished", {"north": stored / "north.csv"})
+    now = {row.id: row.probabilities["late"] for row in rows}
+    then = read_csv(stored / "finished" / "parties" / "north" / "predictions.csv")
+    assert [now[row["id"]] for row in then] == pytest.approx(
+        [float(row["p_late"]) for row in then], abs=1e-4
+    )
+    run = stored / "interrupted"
+    result = securesplit.run(stored / "job.yaml", run, in_process=True, resume=True, quiet=True)
+    assert steps_of(run, "rollback") == [result["steps"] // 2]
+    halves = (torch.tensor(final_weights(one)["client"]) for one in (run, stored / "finished"))
+    assert torch.cosine_similarity(*halves, dim=0) > 0.95
+
+
 def test_no_stored_file_names_a_folder_of_the_machine_that_wrote_it():
-    for path in FIXTURE.rglob("*.*"):
+    for path in FIXTURE.parent.glob("*format-*/**/*.*"):
         assert b"tests/fixtures" not in path.read_bytes(), path

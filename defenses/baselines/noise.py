@@ -15,6 +15,7 @@ class NoiseOptions(Options):
 
 
 class Noise(Defense):
+    modes = ("vertical", "u-shaped")
     options_type = NoiseOptions
 
     def inspect(self, batch: Batch) -> Verdict:

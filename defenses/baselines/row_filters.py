@@ -10,15 +10,27 @@ from torch import Tensor
 
 from securesplit.core.models import merge_blocks
 from securesplit.core.options import Options
-from securesplit.defenses.base import Batch, Defense, Verdict
+from securesplit.core.storage import State
+from securesplit.defenses.base import Batch, Defense, Setup, Verdict
 from securesplit.defenses.neighbours import near_centre
+from securesplit.defenses.pooling import Pool
+from securesplit.defenses.window import Window
 
 # Two of the filters hold every pair's distance, so a larger batch is judged in parts.
 PART_ROWS = 5000
 MIN_ROWS = 10
+# When clients train in turn, a batch is judged among this many recent rows of them all.
+POOL_ROWS = 1000
 
 
 class RowFilter(Defense):
+    modes = ("vertical", "u-shaped")
+
+    def __init__(self, options: Any, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self._pool = Pool(POOL_ROWS, len(setup.parties))
+        self._recent = Window(POOL_ROWS, setup.width, setup.device)
+
     def outliers(self, rows: Tensor) -> Tensor:
         """Which of the merged embeddings to drop."""
         raise NotImplementedError
@@ -30,9 +42,21 @@ class RowFilter(Defense):
             return Verdict(keep=batch.present, skipped=reason)
         merged = merge_blocks(batch.blocks, batch.present, self.setup.merge)
         keep = batch.present.clone()
+        if batch.clients is not None:
+            self._recent.add(self._pool.numbers(batch)[judged], merged[judged], refit_share=0)
+            outliers = self.outliers(self._recent.embeddings)[-len(judged) :]
+            keep[judged[outliers.to(judged.device)]] = False
+            return Verdict(keep=keep)
         for part in judged.tensor_split(-(-len(judged) // PART_ROWS)):
             keep[part[self.outliers(merged[part]).to(part.device)]] = False
         return Verdict(keep=keep)
+
+    def state(self) -> State:
+        return {"recent": self._recent.state(), **self._pool.state()}
+
+    def load_state(self, state: State) -> None:
+        self._pool.load_state(state)
+        self._recent.load_state(state["recent"])
 
 
 def _highest(scores: Tensor, count: int) -> Tensor:

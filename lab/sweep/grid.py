@@ -71,6 +71,10 @@ def _options(sweep: Sweep, path: Path, axis: str, only: list[str] | None) -> dic
         for label in values.keys() - choices.keys():
             raise InputError(f"{path}: '{axis}' has no choice '{label}'. {suggest(label, choices)}")
         options = {label: choices[label] for label in values}
+    # A label may itself hold a comma.
+    only = only and [
+        one for text in only for one in ([text] if text in options else text.split(","))
+    ]
     for label in set(only or ()) - options.keys():
         raise InputError(f"--only: {path} has no {axis} '{label}'. {suggest(label, options)}")
     return {label: one for label, one in options.items() if only is None or label in only}
@@ -93,7 +97,7 @@ def _cell(
         elif not (key.startswith("attack.") and values.get("attack", ...) is None):
             values = with_settings(values, {key: value})
     jobs = [load_job(values, {"train.seed": seed}, folder) for seed in sweep.seeds]
-    resolve(jobs[0].defenses)
+    resolve(jobs[0].defenses, jobs[0].mode)
     check_files(jobs[0])
     return Cell(labels, jobs, list(_controls(jobs, sweep.control)))
 
@@ -105,7 +109,7 @@ def _seeds(value: Any) -> tuple[int, ...]:
 def _controls(jobs: list[Job], wanted: bool) -> Iterator[Job]:
     for job in jobs:
         if job.attack:
-            options = ATTACKS.find(job.attack.name).options_type
+            options = ATTACKS.find(job.attack.name, job.mode).options_type
             options.parse(job.attack.options, f"attack '{job.attack.name}'")
             if wanted and "rate" in options.model_fields:
                 yield job.model_copy(update={"attack": job.attack.model_copy(update={"rate": 0})})

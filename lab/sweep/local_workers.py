@@ -1,5 +1,6 @@
 """Workers as processes on this machine."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -52,7 +53,8 @@ class LocalWorkers:
             process.start()
             theirs.close()
             self._slots[slot] = (process, ours, scratch)
-        self._slots[slot][1].send(task)
+        with contextlib.suppress(OSError):  # If it has died, `collect` says so.
+            self._slots[slot][1].send(task)
 
     def collect(self, seconds: float) -> dict[int, Outcome]:
         ready = wait([connection for _, connection, _ in self._slots.values()], seconds)

@@ -85,12 +85,11 @@ class Schedule:
         if outcome.start:
             write_atomically(self._store.start_file(task.name), outcome.start)
             return
-        jobs = [task.job]
         if task.pause_epoch is not None:
-            names = [name for name, start in self._starts.items() if start.name == task.name]
-            jobs = [self.waiting.pop(name) for name in names if name in self.waiting]
-        for job in jobs:
-            self._store.save(job, outcome.result, outcome.error)
-            if outcome.error:
-                cause = outcome.error.strip().splitlines()[-1]
-                log.warning("The run in %s failed: %s", self._store.run_folder(job), cause)
+            # The fault may lie with the one job that trained it, so each now runs alone.
+            self._starts = {job: one for job, one in self._starts.items() if one.name != task.name}
+            return
+        self._store.save(task.job, outcome.result, outcome.error)
+        if outcome.error:
+            cause = outcome.error.strip().splitlines()[-1]
+            log.warning("The run in %s failed: %s", self._store.run_folder(task.job), cause)

@@ -43,15 +43,15 @@ def _images(name: Any, root: Path | None, image_size: int) -> Images:
     return load_images(Dataset(name=name, root=root, image_size=image_size))
 
 
-def data_of(job: Job) -> tuple[Dataset | None, int]:
+def data_of(job: Job) -> tuple[Dataset | None, int, bool]:
     """Equal for the jobs that can use the same party files."""
-    return job.dataset, job.train.seed
+    return job.dataset, job.train.seed, job.mode == "vertical"
 
 
 class Stock:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._holds: tuple[Dataset | None, int] | None = None
+        self._holds: tuple[Dataset | None, int, bool] | None = None
         self._features: dict[str, Features] = {}
         self._has_test_set = False
 
@@ -64,12 +64,12 @@ class Stock:
             self._folder.mkdir()
             written = write_party_files(job, self._folder, self._load)
             lend_labels(written, known_labels)
-            if job.dataset:
+            if job.dataset and job.mode == "vertical":
                 paths = {name: party.path for name, party in written.parties.items()}
                 self._features = {name: Remembered(path) for name, path in paths.items() if path}
             self._holds = data_of(job)
         job = on_files(job, self._folder, self._has_test_set) if job.dataset else job
-        return job, self._features, known_labels
+        return job, self._features, known_labels if job.labels else None
 
     def _load(self, dataset: Dataset) -> Images:
         images = _images(dataset.name, dataset.root, dataset.image_size)

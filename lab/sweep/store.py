@@ -7,7 +7,7 @@ from securesplit.core.errors import InputError
 from securesplit.core.files import read_json, require_unused, write_atomically, write_json
 from securesplit.core.job import Job
 from securesplit.lab.sweep.grid import job_name
-from securesplit.server.conclusion import RESULT
+from securesplit.server.result import RESULT
 
 _MARK, _ERROR = "sweep.json", "error.txt"
 

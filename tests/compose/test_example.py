@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 
-import pytest
 from stacks import docker
 from support import ROOT, free_address, read_csv, write_csv, write_lender
 
@@ -77,10 +76,6 @@ def test_own_files_train_and_serve(stack, tmp_path):
         assert side.exit_code(service) == 0
 
 
-@pytest.mark.skipif(
-    not os.environ.get("SECURESPLIT_TEST_SLOW"),
-    reason="compiling UMAP takes minutes; set SECURESPLIT_TEST_SLOW=1",
-)
 def test_the_projection_compiles_into_the_cache_under_any_user(stack, tmp_path):
     settings = {"epochs": 3, "batch_size": 500}
     server, _, result = train(stack, tmp_path, defenses=["securesplit"], train=settings)

@@ -5,6 +5,7 @@ import re
 import stat
 from pathlib import Path
 
+import pytest
 from stacks import docker
 from support import ROOT, audit_events, wait_until
 
@@ -44,6 +45,16 @@ def test_an_honest_run_and_then_a_malicious_one(stack, tmp_path):
     assert re.search(r"Blamed +p3 *\n", verdict), verdict
     assert re.search(r"villain by p3: success [\d.]+%.*floor [\d.]+%", verdict), verdict
     the_hosts_user_may_read_and_delete(run)
+
+
+@pytest.mark.parametrize(("mode", "others"), [("splitfed", ["fed-server"]), ("u-shaped", [])])
+def test_the_other_modes_have_a_profile(mode, others, stack, tmp_path):
+    trial = stack(RUN_DIR=tmp_path, SEED=0)
+    output = trial.compose("--profile", mode, "up")
+    assert {trial.exit_code(side) for side in (*SIDES, *others)} == {0}, output
+    result = json.loads((tmp_path / "server" / "result.json").read_text())
+    assert (result["job"]["mode"], result["faults"]) == (mode, {})
+    assert result["accuracy"] > 0.85
 
 
 def each_side_is_confined(trial, run):

@@ -1,0 +1,1 @@
+"""The client of the modes in which each holds different people and their labels."""

@@ -1,0 +1,101 @@
+"""A client's half of the model, from the agreed first weights to the whole model's file."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from securesplit.client.hook import Hook, Seat
+from securesplit.client.horizontal.finished import predictions
+from securesplit.client.learner import save_design, save_model
+from securesplit.core.examples import Examples
+from securesplit.core.halves import ClientHalf, canvas_of, set_weights, weights_of, whole_model
+from securesplit.core.optimizer import Adam
+from securesplit.core.predictions import write_predictions
+from securesplit.core.storage import State
+from securesplit.core.tables import fold
+
+
+class HalfLearner:
+    """The server names rows by their place in `order`: training, validation, then test rows."""
+
+    def __init__(
+        self, design: State, examples: Examples, hook: Hook, folder: Path, device: torch.device
+    ) -> None:
+        self.design, self.hook, self.device = design, hook, device
+        self.order: Tensor = design["order"].to(device)
+        self.counts: list[int] = design["counts"]
+        self._folder, self._ids = folder, examples.features.ids
+        inputs = examples.features.encode(design["preprocessing"])
+        self._inputs = torch.from_numpy(inputs).to(device)
+        places = {fold(name): place for place, name in enumerate(design["classes"])}
+        codes = {label: places.get(fold(label), -1) for label in set(examples.labels)}
+        self.labels = torch.tensor([codes[label] for label in examples.labels], device=device)
+        with_labels = examples.features.fingerprint(self.labels.float().cpu().numpy())
+        self.fingerprint = examples.features.fingerprint(inputs) + with_labels
+        self._reset()
+
+    def _reset(self) -> None:
+        design = self.design
+        self.half = ClientHalf(design, 0).to(self.device)
+        self.received = weights_of(self.half)
+        """The weights that this round began with."""
+        self.optimizer = Adam(self.half, design["learning_rate"])
+        self.hook.begin(
+            Seat(
+                name=design["party"],
+                run_id=design["run_id"],
+                ids=self._ids,
+                features=self._inputs,
+                train_rows=self.order[: self.counts[0]],
+                bottom=self.half.head,
+                optimizer=self.optimizer,
+                learning_rate=design["learning_rate"],
+                seed=design["seed"],
+                folder=self._folder,
+                canvas=canvas_of(design["preprocessing"]),
+                labels=self.labels,
+                classes=tuple(design["classes"]),
+            )
+        )
+
+    def take_up(self, weights: Tensor) -> None:
+        self.received = weights.to(self.device)
+        set_weights(self.half, self.received)
+
+    def through_tail(self, output: Tensor, labels: Tensor) -> tuple[float, Tensor]:
+        """The loss, and its gradient for the server. The tail's own waits for the next step."""
+        loss = cross_entropy(self.half.tail(output.requires_grad_()), labels)
+        loss.backward()
+        assert output.grad is not None
+        return loss.item(), output.grad
+
+    def state(self) -> State:
+        return {
+            "weights": weights_of(self.half),
+            "received": self.received,
+            "optimizer": self.optimizer.state(),
+            "hook": self.hook.state(),
+        }
+
+    def load_state(self, state: State) -> None:
+        self._reset()
+        set_weights(self.half, state["weights"])
+        self.received = state["received"].to(self.device)
+        self.optimizer.load_state(state["optimizer"])
+        self.hook.load_state(state["hook"])
+
+    def save_design(self) -> None:
+        save_design(self._folder, self.design | {"fingerprint": self.fingerprint})
+
+    def save_model(self, server_weights: Tensor, source: State) -> None:
+        model = whole_model(self.design, self.received, server_weights).to(self.device)
+        test_rows = self.order[sum(self.counts[:2]) :].sort().values
+        self.hook.try_model(model, test_rows)
+        ids, classes = [self._ids[row] for row in test_rows.tolist()], self.design["classes"]
+        answers = predictions(model, classes, ids, self._inputs[test_rows])
+        write_predictions(self._folder / "predictions.csv", classes, answers)
+        design = {key: value for key, value in self.design.items() if key != "order"}
+        weights = {"client": self.received, "server": server_weights}
+        save_model(self._folder, design | {"source": source, "halves": weights})

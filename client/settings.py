@@ -1,0 +1,58 @@
+"""What a client is started with."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from securesplit.client.consent import Consent, record_sent
+from securesplit.core.errors import InputError
+from securesplit.core.job import Device, Mode
+from securesplit.core.read_options import ReadOptions
+from securesplit.core.storage import State
+
+
+@dataclass(frozen=True)
+class PartySettings:
+    name: str
+    data: Path
+    id_column: str
+    folder: Path
+    read: ReadOptions = field(default_factory=ReadOptions)
+    id_setting: str = "--id"
+    serving: bool = False
+    seed: int | None = None
+    device: Device = "auto"
+    consent: Consent = field(default_factory=Consent)
+    record: bool = True
+    """Whether to keep sent.jsonl, which is of no use when nothing leaves the process."""
+    mode: Mode = "vertical"
+    label: str | None = None
+
+    @property
+    def label_setting(self) -> str:
+        return self.id_setting.removesuffix("id") + "label"
+
+    def source(self) -> State:
+        """How the file was read, so that new rows can be read in the same way."""
+        read = self.read.model_dump(mode="json", exclude_defaults=True)
+        return {"id": self.id_column, "read": read}
+
+    def record_sent(self, what: str, **details: object) -> None:
+        if self.record:
+            record_sent(self.folder, what, **details)
+
+    def require_owner(self, stored: State) -> None:
+        if stored["party"] != self.name:
+            raise InputError(
+                f"{self.folder} belongs to '{stored['party']}'. Check --name and --out."
+            )
+        if (mode := stored.get("mode", "vertical")) != self.mode:
+            raise InputError(
+                f"{self.folder} holds a run in the mode '{mode}'. Check --mode and --out."
+            )
+
+    def require_same_data(self, stored: State, fingerprint: str) -> None:
+        if fingerprint != stored["fingerprint"]:
+            raise InputError(
+                f"{self.data} has changed since the run in {self.folder} began. Resume with the "
+                "same file, or start a new run in another folder."
+            )

@@ -1,0 +1,47 @@
+"""SplitFed V1 (Thapa et al., 2020): clients train side by side, and both halves are aggregated."""
+
+import logging
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from securesplit.core.job import FED_SERVER
+from securesplit.defenses import Batch
+from securesplit.proto.messages import Deliver
+from securesplit.server.horizontal.rounds import RoundTrainer
+from securesplit.server.panel import PartyLost
+
+log = logging.getLogger(__name__)
+
+
+class SplitFed(RoundTrainer):
+    labelled = True
+
+    def _learn(self, client: str, batch: Batch) -> Tensor | None:
+        assert batch.labels is not None
+        half, kept = self._halves[client], batch.present[:, 0]
+        terms = self.chain.client_penalties(batch, half)
+        if kept.any():
+            terms.append(cross_entropy(half(batch.blocks[kept, 0]), batch.labels[kept]))
+            self.losses.append(terms[-1].item())
+        if terms:
+            if not (total := torch.stack(terms).sum()).isfinite():
+                raise self.diverged()
+            total.backward()
+        return batch.blocks.grad
+
+    def _close_round(self, clients: list[str]) -> None:
+        updates = self.ask.collect(clients, self.step)
+        for update in updates.values():
+            self.ask.panel.tell(FED_SERVER, Deliver(update.sealed))
+        if not (joined := self.ask.collect([FED_SERVER], self.step).get(FED_SERVER)):
+            raise PartyLost
+        # A copy is of use only with the half that it was trained with.
+        used = [client for client in updates if client in joined.senders]
+        left_out = [client for client in updates if client not in used]
+        if left_out:
+            log.warning("The fed server cannot read the weights of %s.", ", ".join(left_out))
+        self.audit.record("round", step=self.step, clients=used, unreadable=left_out)
+        server = self.chain.aggregate(self._round(used)) if used else self.current["server"]
+        self.current = {"server": server, "clients": torch.from_numpy(joined.sealed)}

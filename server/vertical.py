@@ -1,0 +1,80 @@
+"""How a vertical run begins and ends."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from securesplit.core.job import Job
+from securesplit.core.models import choose_device
+from securesplit.proto.messages import Roster
+from securesplit.server.audit import Audit
+from securesplit.server.cohort import Cohort, Join, choose_cohort
+from securesplit.server.conclusion import conclude
+from securesplit.server.design import Design
+from securesplit.server.directory import fetch_directories, locate
+from securesplit.server.labels import read_labels
+from securesplit.server.link import Link
+from securesplit.server.panel import Panel
+from securesplit.server.predictor import Predictor
+from securesplit.server.records import write_rows
+from securesplit.server.splits import check_test_column
+from securesplit.server.standing import Standing
+from securesplit.server.training import Trainer
+
+log = logging.getLogger(__name__)
+
+
+class VerticalCourse:
+    essential: tuple[str, ...] = ()
+
+    def __init__(self, job: Job, run: Path, seed: int | None) -> None:
+        assert job.labels
+        self._job, self._run = job, run
+        self._device = choose_device(job.device)
+        self._labels = labels = read_labels(job.labels)
+        check_test_column(labels, job.train)
+        self.design = design = Design.open(run, job, labels, seed)
+        trial = design.of_model(labels.classes, len(labels.ids), 0)
+        self.trial_chain = Predictor(job, trial, self._device).chain
+        self._cohort = Cohort(design.cohort, labels, self._device) if design.cohort else None
+        self._found: dict[Link, NDArray[np.int64]] = {}
+
+    def meet(self, panel: Panel) -> None:
+        """Match ids. A party that drops out here is matched again, alone."""
+        links, found = panel.links, self._found
+        new = [party for party, link in links.items() if link not in found]
+        books = fetch_directories(panel, new, self._job.id_matching == "plain")
+        located = locate(panel, books, self._labels.ids)
+        self._found = {link: found[link] for link in links.values() if link in found}
+        self._found |= {links[party]: positions for party, positions in located.items()}
+
+    def begin(self, panel: Panel, audit: Audit) -> Trainer:
+        design, found = self.design, {link.hello.party: one for link, one in self._found.items()}
+        design.cohort = choose_cohort(self._job, self._labels, found, design.seed)
+        self._cohort = cohort = Cohort(design.cohort, self._labels, self._device)
+        trainer = self.new_trainer(panel, audit)
+        design.save()
+        write_rows(self._run, cohort.ids, cohort.labels.tolist(), cohort.counts)
+        counts = ", ".join(f"{count:,} {split}" for split, count in cohort.counts.items())
+        log.info(
+            "Matched %s of %s labelled rows: %s.",
+            f"{len(cohort.ids):,}",
+            f"{cohort.labelled:,}",
+            counts,
+        )
+        # Sorted, so that their order says nothing about the label file's.
+        rosters = zip(self._job.party_names, np.sort(cohort.positions[cohort.train].T), strict=True)
+        panel.ask_ready({party: Roster(rows[rows >= 0]) for party, rows in rosters})
+        return trainer
+
+    def new_trainer(self, panel: Panel, audit: Audit) -> Trainer:
+        cohort = self._cohort
+        assert cohort
+        design = self.design.of_model(cohort.classes, len(cohort.train), cohort.own.shape[1])
+        return Trainer(Predictor(self._job, design, self._device), Join(cohort, panel), audit)
+
+    def conclude(self, trainer: Trainer, standing: Standing, began: float) -> dict[str, Any]:
+        return conclude(self._run, trainer, standing, began)
