@@ -12,7 +12,7 @@ grid:
     - badvfl, known labels
     - badvfl, boost and swap
     - badvfl, conv on strips
-    - badvfl, 2 clients, known labels, boost and swap
+    - badvfl, 2 clients, known labels, patch 16, boost and swap
     - plausible
     - lfba, known labels
     - lfba, patch 12
@@ -31,7 +31,7 @@ choices:
     badvfl, known labels: {attack.name: badvfl, attack.knowledge: oracle}
     badvfl, boost and swap: {attack.name: badvfl, attack.boost: true, attack.swap: true}
     badvfl, conv on strips: {attack.name: badvfl, dataset.partition: strips, model.architecture: conv}
-    badvfl, 2 clients, known labels, boost and swap:
+    badvfl, 2 clients, known labels, patch 16, boost and swap:
       attack.name: badvfl
       attack.knowledge: oracle
       attack.boost: true

@@ -17,6 +17,7 @@ TITLES = {
     "seconds.train": "Seconds",
 }
 DEFAULT_FIGURES = tuple(TITLES)
+TITLES |= {"attack.asr_source": "ASR on the source class"}
 
 
 def figure(result: Mapping[str, Any], key: str) -> float | None:

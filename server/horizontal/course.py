@@ -96,7 +96,7 @@ class HorizontalCourse:
         stored = facts | {"job": job.model_dump(mode="json"), "weights": weights}
         save_state(self._run / "server" / "half.safetensors", "server's half", stored)
         totals = [sum(column) for column in zip(*trainer.counts.values(), strict=True)]
-        result = facts | {
+        result: dict[str, Any] = facts | {
             "rows": dict(zip(("train", "validation", "test"), totals, strict=True)),
             "accuracy": pooled(figures, "accuracy"),
             **({"auc": pooled(figures, "auc")} if len(cohort["classes"]) == 2 else {}),
