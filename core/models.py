@@ -51,6 +51,11 @@ def copy_of_weights(model: nn.Module) -> dict[str, Tensor]:
     return {name: weights.clone() for name, weights in model.state_dict().items()}
 
 
+def only_kept(blocks: Tensor, keep: Tensor) -> Tensor:
+    """Zeros in the place of the other blocks. With none to replace, no copy is made."""
+    return blocks if keep.all() else torch.where(keep.unsqueeze(2), blocks, 0)
+
+
 def merge_blocks(blocks: Tensor, keep: Tensor, how: Merge) -> Tensor:
     """Merge rows x parties x width into one vector a row, from the kept blocks only.
 
@@ -58,10 +63,10 @@ def merge_blocks(blocks: Tensor, keep: Tensor, how: Merge) -> Tensor:
     """
     kept = keep.unsqueeze(2)
     if how == "concat":
-        return torch.where(kept, blocks, 0).flatten(1)
+        return only_kept(blocks, keep).flatten(1)
     count = kept.sum(1)
     if how == "mean":
-        return torch.where(kept, blocks, 0).sum(1) / count.clamp(min=1)
+        return only_kept(blocks, keep).sum(1) / count.clamp(min=1)
     if how == "max":
         merged = torch.where(kept, blocks, -math.inf).amax(1)
     elif how == "min":

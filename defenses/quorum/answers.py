@@ -8,7 +8,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from securesplit.core.models import TopModel
+from securesplit.core.models import TopModel, only_kept
 from securesplit.defenses.base import Batch
 
 MIN_STRICT_PARTIES = 3
@@ -28,7 +28,7 @@ def without_each(batch: Batch, keep: Tensor, top: TopModel) -> tuple[Tensor, Ten
     first, *rest = top.head
     weight, bias = first.parameters()
     merged = parties * width
-    blocks = batch.blocks.where(keep.unsqueeze(2), 0).transpose(0, 1)
+    blocks = only_kept(batch.blocks, keep).transpose(0, 1)
     parts = blocks @ weight[:, :merged].T.unflatten(0, (parties, width))
     absent = weight[:, merged : merged + parties].T.unsqueeze(1)
     parts = parts.where(keep.T.unsqueeze(2), absent)

@@ -68,7 +68,7 @@ def hold_against_history(
     plain = Gaussians.fit(blocks, labels, alike.float(), classes, RIDGE)
     earlier = history.carry_over(sent, blocks, alike)
 
-    then, now = plain.from_class(earlier, labels), plain.from_class(blocks, labels)
+    then, now = (plain.from_class(plain.whitened(one), labels) for one in (earlier, blocks))
     usual = now.where(alike, math.nan).nanmedian(1, keepdim=True).values
     moves = (blocks - earlier) @ plain.whiten
     leaps = history.leap_sizes(moves, then.minimum(now), usual, compared)

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from securesplit.core.errors import InputError
-from securesplit.core.models import TopModel
+from securesplit.core.models import TopModel, only_kept
 from securesplit.core.options import Options
 from securesplit.core.seeds import generator
 from securesplit.core.storage import State
@@ -209,7 +209,7 @@ class Quorum(Defense):
         return Screen(self.setup, min(self.setup.width, CHECKED_WIDTH))
 
     def _by_party(self, batch: Batch) -> Tensor:
-        blocks = batch.blocks.where(batch.present.unsqueeze(2), 0).transpose(0, 1).contiguous()
+        blocks = only_kept(batch.blocks, batch.present).transpose(0, 1).contiguous()
         return blocks if self._projection is None else blocks @ self._projection
 
     def _to_exclude(self, events: list[dict[str, Any]]) -> tuple[str, ...]:

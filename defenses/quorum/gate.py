@@ -39,7 +39,8 @@ class Gate:
 
     def distances(self, blocks: Tensor, present: Tensor) -> Tensor:
         """For the screen and the cross-check, 2 x parties x rows; NaN where not assessed."""
-        nearest = (self.gaussians.from_every_class(blocks) - self.medians[:, None]).amin(2)
+        points = self.gaussians.whitened(blocks)
+        nearest = (self.gaussians.from_every_class(points) - self.medians[:, None]).amin(2)
         residuals = self.gaussians.from_witnesses(blocks)
         both = torch.stack([nearest, residuals])
         return both.where(torch.stack([present, witnessed(present)]), math.nan)

@@ -66,18 +66,25 @@ class Gaussians:
     def whitened(self, blocks: Tensor) -> Tensor:
         return (blocks - self.centre) @ self.whiten
 
-    def from_class(self, blocks: Tensor, labels: Tensor) -> Tensor:
-        return _log_length(self.whitened(blocks) - self.means[:, labels])
+    def from_class(self, points: Tensor, labels: Tensor) -> Tensor:
+        """`points` are whitened blocks, here and in `from_every_class`."""
+        return _log_length(points - self.means.index_select(1, labels))
 
-    def from_every_class(self, blocks: Tensor) -> Tensor:
+    def from_every_class(self, points: Tensor) -> Tensor:
         """Parties x rows x classes."""
-        points = self.whitened(blocks)
         squares = points.square().sum(2, keepdim=True) + self.means.square().sum(2)[:, None]
         return (squares - 2 * points @ self.means.mT).clamp(min=0).log1p() / 2
 
     def from_witnesses(self, blocks: Tensor) -> Tensor:
-        group = witnesses(len(blocks), blocks.device)
-        return _log_length(_join(blocks - self.centre, group) @ self.residual)
+        centred = blocks - self.centre
+        parties, _, width = centred.shape
+        *theirs, own = self.residual.split(width, dim=1)
+        residuals = centred @ own
+        # Witness by witness, since joining them would copy every block four times.
+        for offset, part in enumerate(reversed(theirs), 1):
+            residuals[: parties - offset].baddbmm_(centred[offset:], part[: parties - offset])
+            residuals[parties - offset :].baddbmm_(centred[:offset], part[parties - offset :])
+        return _log_length(residuals)
 
 
 def _join(blocks: Tensor, group: Tensor) -> Tensor:
@@ -86,7 +93,8 @@ def _join(blocks: Tensor, group: Tensor) -> Tensor:
 
 def _log_length(vectors: Tensor) -> Tensor:
     # The added 1 keeps a table's many identical blocks from making all others look far away.
-    return vectors.square().sum(2).log1p() / 2
+    lengths: Tensor = vectors.norm(dim=2)
+    return lengths.square().log1p() / 2
 
 
 def _whitener(covariance: Tensor, floor: Tensor) -> Tensor:

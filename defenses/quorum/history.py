@@ -68,15 +68,16 @@ class History:
     ) -> Tensor:
         """Remember a batch. Returns each block's leap, which it keeps while it stays far out."""
         slots, tracked = self._find(rows)
-        stored = self._slots
-        leaps = leaps.maximum(stored["leaps"][slots].T).where(far & tracked, 0)
-        since = stored["since"][slots].T
+        stored = self._slots | {"blocks": _words(self._slots["blocks"])}
+        leaps = leaps.maximum(stored["leaps"].index_select(0, slots).T).where(far & tracked, 0)
+        since = stored["since"].index_select(0, slots).T
         since = since.masked_fill(since < 0, epoch).masked_fill(~far, -1)
-        blocks = blocks.clamp(-_LARGEST, _LARGEST).half().transpose(0, 1)
+        blocks = blocks.clamp(-_LARGEST, _LARGEST).half()
+        blocks = _words(blocks).transpose(0, 1)
         changed = (blocks != stored["blocks"].index_select(0, slots)).any(2)
         latest = {
             "blocks": blocks,
-            "changed": stored["changed"][slots].masked_fill(changed, epoch),
+            "changed": stored["changed"].index_select(0, slots).masked_fill(changed, epoch),
             "seen": present.T,
             "leaps": leaps.T,
             "since": since.T,
@@ -119,6 +120,11 @@ class History:
     def load_state(self, state: State) -> None:
         self._slots = {name: values.clone() for name, values in state.items()}
         self._chosen = self._choose()
+
+
+def _words(halves: Tensor) -> Tensor:
+    """The same memory four values at a time, which is compared and scattered that much faster."""
+    return halves if halves.shape[-1] % 4 else halves.view(torch.int64)
 
 
 def leap_sizes(moves: Tensor, start: Tensor, usual: Tensor, compared: Tensor) -> Tensor:

@@ -127,7 +127,8 @@ class Reference:
         """Fit and reweigh `rounds` times, starting from `weights`. Also returns the last ones."""
         for _ in range(rounds):
             gaussians = Gaussians.fit(blocks, labels, weights * usable, classes, ridge)
-            distances = gaussians.from_class(blocks, labels).where(usable, math.nan)
+            points = gaussians.whitened(blocks)
+            distances = gaussians.from_class(points, labels).where(usable, math.nan)
             screen = Scale.fit(distances, labels, classes)
             weights = weigh(screen.levels(distances, labels), screen.spread[:, labels], screen.bar)
         residuals = gaussians.from_witnesses(blocks)

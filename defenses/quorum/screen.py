@@ -68,7 +68,8 @@ class Screen:
             return None
         gaussians, screen, cross = vars(self.reference).values()
 
-        levels = screen.levels(gaussians.from_class(blocks, labels), labels)
+        points = gaussians.whitened(blocks)
+        levels = screen.levels(gaussians.from_class(points, labels), labels)
         levels = self._freshen(0, levels.where(present, math.nan))
         spread = screen.spread[:, labels]
         scores = levels / spread
@@ -78,18 +79,23 @@ class Screen:
             far = (scores > reference.FAILING_SCORE) | (levels > reference.NEAREST_FAILURE)
             earlier, seen, _ = self.history.recall(rows)
             if seen.any():
-                leaps, shifted = self._leaps(blocks, earlier, labels, seen & present, far)
+                leaps, shifted = self._leaps(blocks, points, earlier, labels, seen & present, far)
             leaps = self.history.record(rows, labels, blocks, present, far, leaps, epoch)
         leapt = leaps > history.REJECTED_LEAP
-        strange = screen.suits_no_class(
-            gaussians.from_every_class(blocks) - self._staleness[0].unsqueeze(2)
-        )
-        failed = (screen.excess(levels, labels) > 0) & strange | leapt
+        failed = screen.excess(levels, labels) > 0
+        if len(doubted := failed.any(0).nonzero()[:, 0]):
+            distances = gaussians.from_every_class(points[:, doubted])
+            failed[:, doubted] &= screen.suits_no_class(distances - self._staleness[0].unsqueeze(2))
+        failed |= leapt
 
         distances = gaussians.from_witnesses(blocks).where(witnessed(present & ~failed), math.nan)
         residuals = self._freshen(1, cross.levels(distances, labels))
-        strange = cross.suits_no_class((distances - self._staleness[1]).unsqueeze(2))
-        failed |= reference.worst_only(cross.excess(residuals, labels).where(strange, 0))
+        excess = cross.excess(residuals, labels)
+        if len(doubted := (excess > 0).any(0).nonzero()[:, 0]):
+            strange = cross.suits_no_class(
+                (distances[:, doubted] - self._staleness[1]).unsqueeze(2)
+            )
+            failed[:, doubted] |= reference.worst_only(excess[:, doubted].where(strange, 0))
 
         if not first:
             self._remember(blocks, labels, present & ~leapt, weights)
@@ -99,27 +105,35 @@ class Screen:
         return Screened(failed, scores, int((leaps > history.CONTRADICTING_LEAP).sum()), shifted)
 
     def _leaps(
-        self, blocks: Tensor, earlier: Tensor, labels: Tensor, compared: Tensor, far: Tensor
+        self,
+        blocks: Tensor,
+        points: Tensor,
+        earlier: Tensor,
+        labels: Tensor,
+        compared: Tensor,
+        far: Tensor,
     ) -> tuple[Tensor, Tensor]:
         assert self.reference is not None
         gaussians = self.reference.gaussians
         usual = self.reference.screen.median[:, labels]
 
-        def leaps_from(start: Tensor) -> Tensor:
-            moves = (blocks - start) @ gaussians.whiten
+        def leaps_from(start: Tensor, moves: Tensor) -> Tensor:
             return history.leap_sizes(moves, gaussians.from_class(start, labels), usual, compared)
 
         # What all of a party's blocks have moved by is training.
-        steady, moves = compared & ~far, blocks - earlier
+        steady, moves = compared & ~far, (blocks - earlier) @ gaussians.whiten
         weights = steady.float().unsqueeze(1)
-        leaps = leaps_from(earlier + weights @ moves / (weights.sum(2, keepdim=True) + 1))
+        common = weights @ moves / (weights.sum(2, keepdim=True) + 1)
+        pace = moves.norm(dim=2) / usual.exp()
+        moves -= common
+        leaps = leaps_from(points - moves, moves)
         if (far & (leaps > history.REJECTED_LEAP)).any():
             # So is a stretch: in a spike of the loss, a table's tail can triple within an epoch.
-            leaps = leaps.minimum(leaps_from(history.carry_over(earlier, blocks, steady)))
+            start = gaussians.whitened(history.carry_over(earlier, blocks, steady))
+            leaps = leaps.minimum(leaps_from(start, points - start))
             centre = gaussians.centre
             leaps = history.excuse_stretches(leaps, earlier - centre, blocks - centre)
 
-        pace = (moves @ gaussians.whiten).norm(dim=2) / usual.exp()
         pace = pace.where(compared, math.nan).nanmedian(1).values
         pace = pace.where(compared.sum(1) >= _SHIFT_ROWS, math.nan)
         shifted = pace > _SHIFT * self._pace.clamp(min=1)
@@ -136,10 +150,16 @@ class Screen:
     def _remember(self, blocks: Tensor, labels: Tensor, usable: Tensor, weights: Tensor) -> None:
         size = len(self._window["labels"])
         count = min(len(labels), size)
-        slots = (self._seen + torch.arange(count, device=labels.device)) % size
-        self._window["labels"][slots] = labels[:count]
-        for name, values in (("blocks", blocks), ("usable", usable), ("weights", weights)):
-            self._window[name].index_copy_(1, slots, values[:, :count])
+        start = self._seen % size
+        fitting = min(count, size - start)
+        # The ring is filled to its end, and then from its beginning.
+        for slots, rows in (
+            (slice(start, start + fitting), slice(fitting)),
+            (slice(count - fitting), slice(fitting, count)),
+        ):
+            self._window["labels"][slots] = labels[rows]
+            for name, values in (("blocks", blocks), ("usable", usable), ("weights", weights)):
+                self._window[name][:, slots] = values[:, rows]
         self._seen += count
 
     def _refit(self) -> None:
