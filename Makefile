@@ -8,7 +8,7 @@ PACKAGES := app attacks client core defenses fed lab proto server
 FOLDERS := $(addsuffix /.,$(shell find $(PACKAGES) -type d -not -name __pycache__))
 INSTALL := $(BIN)/pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test lint test-compose proto
+.PHONY: demo test lint test-compose proto bench
 
 demo: $(VENV)/installed
 	$(BIN)/securesplit demo
@@ -24,6 +24,18 @@ lint: $(VENV)/installed-dev
 
 test-compose: $(VENV)/installed-dev
 	$(BIN)/pytest tests/compose
+
+# DATA holds MNIST/raw and cifar10; ONLY names some of the benchmarks. See docs/performance.md.
+DATA ?= data
+bench: $(VENV)/installed-dev $(VENV)/flower/installed
+	$(BIN)/python benchmarks/speed $(DATA) $(ONLY) --flower $(VENV)/flower/bin/python
+
+# Flower pins other versions of gRPC and protobuf. It borrows only what it lacks: PyTorch.
+$(VENV)/flower/installed: | $(VENV)/installed-dev
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet flwr
+	for site in $(@D)/lib/*/site-packages; do realpath $(VENV)/lib/*/site-packages >$$site/torch.pth; done
+	touch $@
 
 proto: $(VENV)/installed-dev
 	$(BIN)/python proto/generate.py

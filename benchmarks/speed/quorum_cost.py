@@ -1,0 +1,137 @@
+"""What Quorum adds to training and serving, and how the server's time grows with the parties."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from bench import Bench, epoch_seconds, ratio, spread
+
+import securesplit
+from securesplit.core.datasets import write_party_files
+from securesplit.core.files import read_json
+from securesplit.core.job import Job
+from securesplit.core.job_file import load_job
+from securesplit.lab.cluster import Cluster
+from securesplit.lab.in_process import train_in_process
+from securesplit.lab.process import Process
+from securesplit.server.link import MemoryLink
+from securesplit.server.predictor import Predictor
+from securesplit.server.records import load_test_batch
+from securesplit.server.training import Trainer
+
+EPOCHS = {5000: 10, 500: 5}
+_PATIENCE_SECONDS = 120
+
+
+def in_training_and_serving(bench: Bench) -> None:
+    for size, epochs in EPOCHS.items():
+        settings = {"train.epochs": epochs, "train.batch_size": size}
+        jobs = [bench.job("mnist", settings | {"defenses": one}) for one in ([], ["quorum"])]
+        runs = [bench.deploy(job) for job in jobs]
+        bare, guarded = map(epoch_seconds, runs)
+        whole = [read_json(run / "result.json")["seconds"]["train"] for run in runs]
+        print(
+            f"batch {size}: an epoch {spread(bare, ' s')}, with Quorum {spread(guarded, ' s')}, "
+            f"{ratio(guarded, bare)}; all {epochs} with calibration {whole[1] / whole[0]:.2f}x",
+            flush=True,
+        )
+    _serving(bench, jobs, runs)
+
+
+class _Serving(Process):
+    def __init__(self, name: str, arguments: list[str], *rest: Any) -> None:
+        super().__init__(name, ["--serve" if a == "--resume" else a for a in arguments], *rest)
+
+
+def _serving(bench: Bench, jobs: list[Job], runs: list[Path]) -> None:
+    with contextlib.ExitStack() as cleanup:
+        callers = []
+        for job, run in zip(jobs, runs, strict=True):
+            cluster = cleanup.enter_context(Cluster(job, run, scratch := bench.folder(), None))
+            cluster.process_type = _Serving
+            cluster.start_all()
+            caller = securesplit.Client(cluster.address, identity=scratch / "certificates/caller")
+            callers.append(cleanup.enter_context(caller))
+            _await_parties(run, len(job.parties))
+        for count in (1, 400):
+            seconds: tuple[list[float], list[float]] = ([], [])
+            for first in range(60_000, 60_000 + 6 * count, count):
+                ids = [str(number) for number in range(first, first + count)]
+                for caller, its in zip(callers, seconds, strict=True):
+                    its.append(_timed(lambda: caller.predict(ids), 20))  # noqa: B023
+            bare, guarded = (its[1:] for its in seconds)
+            print(
+                f"a served call for {count}: {spread(bare, ' ms', 1000)}, with Quorum "
+                f"{spread(guarded, ' ms', 1000)}, {ratio(guarded, bare)}",
+                flush=True,
+            )
+
+
+def _await_parties(run: Path, count: int) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while (run / "logs" / "server.jsonl").read_text().count("is serving") < count:
+        assert time.monotonic() < deadline, "the parties did not come to serve"
+        time.sleep(0.2)
+
+
+def _timed(work: Callable[[], Any], repeats: int, clock: Any = time.perf_counter) -> float:
+    began = clock()
+    for _ in range(repeats):
+        work()
+    return (clock() - began) / repeats
+
+
+def by_parties(bench: Bench) -> None:
+    """In one process and thread, with the parties' own processor time taken off."""
+    logging.getLogger("securesplit").setLevel(logging.ERROR)
+    threads, first = torch.get_num_threads(), None
+    torch.set_num_threads(1)
+    for parties in (4, 8, 16, 32):
+        job = load_job(
+            {
+                "dataset": {"name": "mnist", "root": bench.data, "parties": parties},
+                "model": {"bottom": []},
+                "train": {"epochs": 3, "batch_size": 500, "validation_fraction": 0.6},
+                "defenses": ["quorum"],
+                "device": "cpu",
+            }
+        )
+        run = bench.folder()
+        steps = _server_seconds(write_party_files(job, bench.folder()), run)
+        model, rows = Predictor.load(run), load_test_batch(run).take(slice(500))
+        calls = [_timed(lambda: model.answer(rows), 5, time.process_time) for _ in range(6)][1:]  # noqa: B023
+        first = first or (steps, calls)
+        print(
+            f"{parties} parties: a step {spread(steps, ' ms', 1000)}, {ratio(steps, first[0])}; "
+            f"500 statuses {spread(calls, ' ms', 1000)}, {ratio(calls, first[1])}",
+            flush=True,
+        )
+    torch.set_num_threads(threads)
+
+
+def _server_seconds(job: Job, run: Path) -> list[float]:
+    """A step's mean for each run of 24 after the first epoch, so that each holds a refit."""
+    seconds: list[float] = []
+    take_step, ask = Trainer.take_step, MemoryLink.ask
+
+    def timed_step(trainer: Trainer) -> dict[str, str]:
+        seconds.append(-time.process_time())
+        with patch.object(MemoryLink, "ask", untimed_ask):
+            excluded = take_step(trainer)
+        seconds[-1] += time.process_time()
+        return excluded
+
+    def untimed_ask(*given: Any) -> Any:
+        seconds[-1] += time.process_time()
+        answer = ask(*given)
+        seconds[-1] -= time.process_time()
+        return answer
+
+    with patch.object(Trainer, "take_step", timed_step):
+        train_in_process(job, run, {})
+    return torch.tensor(seconds[len(seconds) // 3 :]).view(-1, 24).mean(1).tolist()

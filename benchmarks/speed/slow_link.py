@@ -1,0 +1,90 @@
+"""Training through a proxy that stands for the server's line: 20 ms and 100 Mbit/s each way,
+shared by all parties."""
+
+import asyncio
+import contextlib
+import statistics
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench import Bench, epoch_seconds, ratio, spread
+
+from securesplit.core.files import read_json
+from securesplit.core.job import Job
+
+DELAY, BYTES_A_SECOND = 0.02, 100e6 / 8
+_PIECE, _PIECES_UNDER_WAY = 65_536, 64
+_BACKLOG_SECONDS = 0.01
+
+
+class _Direction:
+    def __init__(self) -> None:
+        self._free_at = 0.0
+
+    async def carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        under_way: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(_PIECES_UNDER_WAY)
+
+        async def deliver() -> None:
+            while (piece := await under_way.get())[1]:
+                await asyncio.sleep(piece[0] - time.monotonic())
+                writer.write(piece[1])
+                await writer.drain()
+
+        with contextlib.closing(writer), contextlib.suppress(ExceptionGroup):
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(deliver())
+                while data := await reader.read(_PIECE):
+                    now = time.monotonic()
+                    self._free_at = max(self._free_at, now) + len(data) / BYTES_A_SECOND
+                    await under_way.put((self._free_at + DELAY, data))
+                    await asyncio.sleep(self._free_at - now - _BACKLOG_SECONDS)
+                await under_way.put((0, b""))
+
+
+@contextlib.contextmanager
+def delaying_proxy(address: str) -> Iterator[str]:
+    host, port = address.split(":")
+    up, down, loop = _Direction(), _Direction(), asyncio.new_event_loop()
+
+    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            far = await asyncio.open_connection(host, port)
+            await asyncio.gather(up.carry(reader, far[1]), down.carry(far[0], writer))
+
+    server = loop.run_until_complete(asyncio.start_server(relay, host, 0))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    try:
+        yield f"{host}:{server.sockets[0].getsockname()[1]}"
+    finally:
+        loop.call_soon_threadsafe(server.close)
+
+
+def _far_away(bench: Bench, job: Job) -> Path:
+    with bench.cluster(job) as (cluster, run), delaying_proxy(cluster.address) as proxy:
+        cluster.routes = dict.fromkeys(job.parties, proxy)
+        cluster.start_all()
+        cluster.wait()
+    return run
+
+
+def by_bits(bench: Bench) -> None:
+    small = bench.job("digits", {"train.epochs": 4, "train.batch_size": 32})
+    near, far = bench.deploy(small), _far_away(bench, small)
+    # An epoch's requests are its steps and one validation.
+    requests = read_json(far / "result.json")["steps"] / 4 + 1
+    added = [one - statistics.median(epoch_seconds(near)) for one in epoch_seconds(far)]
+    print(f"batch 32: the line adds {spread(added, ' round trips', 1 / requests / 2 / DELAY)}")
+    exact = None
+    for bits in (32, 16, 8):
+        settings = {"train.epochs": 6, "train.batch_size": 5000, "train.wire_bits": bits}
+        run = _far_away(bench, bench.job("mnist", settings))
+        seconds, result = epoch_seconds(run), read_json(run / "result.json")
+        exact = exact or seconds
+        rates = [result["steps"] / 6 / one for one in seconds]
+        print(
+            f"batch 5000, {bits} bits: {spread(rates, ' steps a second')}, "
+            f"{ratio(exact, seconds)}; accuracy {result['accuracy']:.4f}",
+            flush=True,
+        )
