@@ -9,6 +9,7 @@ import typer
 from securesplit import deployed_commands, local_commands
 from securesplit.certs import certs
 from securesplit.chaos_command import chaos
+from securesplit.check_command import check
 from securesplit.flags import explained
 from securesplit.sweep_command import sweep
 
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 for command in (
     local_commands.demo,
+    check,
     local_commands.split,
     local_commands.run,
     local_commands.predict,
@@ -29,6 +31,7 @@ for command in (
     deployed_commands.fed_server,
     deployed_commands.attacker,
     local_commands.score,
+    local_commands.report,
     sweep,
     chaos,
 ):

@@ -9,7 +9,7 @@ from typer import Argument, Option, echo
 from securesplit import flags
 from securesplit.core.errors import InputError
 from securesplit.flags import explained
-from securesplit.terminal import showing_logs
+from securesplit.terminal import plain, showing_logs
 
 if TYPE_CHECKING:
     from securesplit.core.predictions import Prediction
@@ -97,6 +97,17 @@ def score(
 
         result = scoring.score(folder, ledger or [])
     print_summary(result, folder)
+
+
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder of `run` or of the server.")],
+) -> None:
+    """Make a run's report.html again."""
+    with showing_logs(verbose=False):
+        from securesplit.server.report.page import REPORT, write_report
+
+        verdict = write_report(folder)
+    echo(plain(f"{verdict.sentence}\nThe report is {folder / REPORT}."))
 
 
 def predict(

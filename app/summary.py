@@ -20,6 +20,7 @@ def print_summary(result: Result, folder: Path) -> None:
     for heading, text in (*_model_lines(result), *_trust_lines(result)):
         table.add_row(heading, plain(text))
     table.add_row("Results", plain(folder))
+    table.add_row("Report", plain(folder / "report.html"))
     Console(highlight=False).print(table)
 
 
@@ -67,6 +68,8 @@ def _model_lines(result: Result) -> Iterator[tuple[str, str]]:
     kept = f", keeping epoch {epochs['kept']}" if epochs["kept"] < epochs["run"] else ""
     yield "Training", f"{epochs['run']} epochs in {result['seconds']['train']:.0f} s{kept}"
     yield "On test rows", _quality(result)
+    if "alone" in result:
+        yield "", f"without partners: {_quality(result['alone'])}"
     for party, figures in result.get("worth", {}).items():
         yield "", f"without {party}: {_quality(figures)}"
     for party, figures in result.get("by_party", {}).items():
@@ -90,7 +93,7 @@ def _trust_lines(result: Result) -> Iterator[tuple[str, str]]:
     else:
         yield "Defenses", "none"
     for blame in result["blamed"]:
-        yield "", f"{blame['party']} aimed at class {blame['class']}; result.json has the evidence"
+        yield "", f"{blame['party']} aimed at class {blame['class']}; the report has the evidence"
     if drifting := result.get("drifting"):
         yield "Drifting", ", ".join(drift["party"] for drift in drifting)
     for party, faults in result["faults"].items():

@@ -16,6 +16,7 @@ from securesplit.core.progress import report_progress
 from securesplit.core.seeds import fresh_seed
 from securesplit.core.storage import State
 from securesplit.proto import messages as m
+from securesplit.proto.packing import PACKED, pack
 
 
 class Party(Member):
@@ -35,7 +36,7 @@ class Party(Member):
             settings.data, settings.id_column, settings.read, settings.id_setting
         )
         self._learner: Learner | None = None
-        self._awaiting: tuple[int, Tensor, Tensor] | None = None
+        self._awaiting: tuple[m.Embed, Tensor, Tensor] | None = None
         self._step = 0
         self._seed = fresh_seed() if settings.seed is None else settings.seed
         self._take_up_folder()
@@ -96,9 +97,13 @@ class Party(Member):
 
     def _train(self, model: Learner, message: m.Message) -> m.FromParty | None:
         match message:
-            case m.Gradient() if self._awaiting:
-                (ticket, rows, embedding), self._awaiting = self._awaiting, None
-                gradient = m.checked_block(message, ticket, *embedding.shape)
+            case m.Gradient() | m.PackedGradient() if self._awaiting:
+                (request, rows, embedding), self._awaiting = self._awaiting, None
+                due = (request.ticket, len(rows), embedding.shape[1])
+                if isinstance(message, m.PackedGradient) and request.bits in PACKED:
+                    gradient = m.checked_packed(message, *due, request.bits)
+                else:
+                    gradient = m.checked_block(m.expect(message, m.Gradient), *due)
                 model.learn(rows, embedding, torch.from_numpy(gradient).to(self._device))
                 return None
             case m.KeepBest() if not self._awaiting:
@@ -123,7 +128,7 @@ class Party(Member):
         self._learner.save_design()
         self._awaiting = None
 
-    def _embed(self, model: Learner, request: m.Embed, welcome: m.Welcome) -> m.Embedding:
+    def _embed(self, model: Learner, request: m.Embed, welcome: m.Welcome) -> m.FromParty:
         count, width = len(request.rows), model.design["embedding"]
         self._consent.check_request(count, model.design)
         rows = self._catalog.rows(request.rows).to(self._device)
@@ -132,7 +137,7 @@ class Party(Member):
         details: dict[str, object] = {"rows": count, "width": width}
         if request.training:
             embedding = model.hook.train(rows, request.step, request.epoch)
-            self._awaiting = (request.ticket, rows, embedding)
+            self._awaiting = (request, rows, embedding)
             details["step"] = request.step
             report_progress("Epochs", request.epoch, welcome.epochs, f"step {request.step}")
         else:
@@ -145,6 +150,8 @@ class Party(Member):
         if not m.is_tame(block):
             raise self._diverged("embeddings")
         self.settings.record_sent("embeddings", **details)
+        if request.bits in PACKED:
+            return m.PackedEmbedding(request.ticket, pack(block, request.bits))
         return m.Embedding(request.ticket, block)
 
     def _require_finite(self, model: Learner) -> None:

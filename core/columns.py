@@ -68,6 +68,12 @@ _SPELLINGS = {
 _PRESENT = "word <> '' AND NOT list_contains($missing, lower(word))"
 
 
+class UnreadableColumn(InputError):
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 @dataclass(frozen=True)
 class Columns:
     """Reads a table's columns. `missing` are the words for no value, if not the usual ones."""
@@ -119,8 +125,12 @@ class Columns:
         value = _SPELLINGS[kind][spelling or next(iter(_SPELLINGS[kind]))]
         if kind == "number" and name in self.table.numeric:
             value = "cell::DOUBLE"
-        sql = f"SELECT coalesce(CASE WHEN {_PRESENT} THEN {value} END, 'nan') FROM one"
-        return self._query(name, sql)[0]
+        # None of the usual words for no value reads as one, so they need not be looked for.
+        # Outside a CASE, DuckDB would work out the slow spellings for plain numbers too.
+        sql = "SELECT coalesce(CASE WHEN {} THEN {} END, 'nan') FROM one"
+        if self.missing:
+            return self._query(name, sql.format(_PRESENT, value))[0]
+        return self.table.query(name, sql.format("cell IS NOT NULL", value))[0]
 
     def categories(self, name: str) -> tuple[list[str], NDArray[np.int64]]:
         """The distinct categories, sorted, with "" for no value, and each row's position there."""
@@ -141,9 +151,12 @@ class Columns:
         return self.table.query(name, sql, missing=missing)
 
     def _first(self, name: str, condition: str) -> tuple[int, str] | None:
-        sql = f"SELECT position, word FROM one WHERE CASE WHEN {_PRESENT} THEN {condition} END"
-        rows, words = self._query(name, f"{sql} LIMIT 1")
-        return (int(rows[0]), words[0]) if len(rows) else None
+        sql = f"SELECT position, word FROM one WHERE CASE WHEN {condition} THEN {_PRESENT} END"
+        key = (name, condition, *(self.missing or ()))
+        if key not in self.table.searched:
+            rows, words = self._query(name, f"{sql} LIMIT 1")
+            self.table.searched[key] = (int(rows[0]), words[0]) if len(rows) else None
+        return self.table.searched[key]
 
     def _allowed(self, kind: str) -> dict[str, str]:
         chosen = getattr(self.table.options, SPELLING_OPTION[kind])
@@ -154,6 +167,9 @@ class Columns:
             return "number"
         if not self._first(name, "true"):
             return "category"
+        # The usual case, in a search that `spellings` then need not repeat.
+        if not self._first(name, f"{_SPELLINGS['number']['point']} IS NULL"):
+            return "number"
         kinds: tuple[Kind, ...] = ("number", "date")
         # A sample of the distinct values, so that neither one frequent word nor row order decides.
         sample = f"SELECT DISTINCT word FROM one WHERE {_PRESENT} ORDER BY md5(word) LIMIT 1000"
@@ -188,13 +204,15 @@ class Columns:
         spelled = not self._first(name, f"coalesce({', '.join(_SPELLINGS[kind].values())}) IS NULL")
         where = f"{self.table.path}, {self.table.place(row)}: {word[:60]!r} in {name!r}"
         if spelled:
-            raise InputError(
+            raise UnreadableColumn(
                 f"{where} does not fit {SPELLING_OPTION[kind]}={way}, which the read options or "
-                f"the rows above it give. Spell the column's {kind}s one way."
+                f"the rows above it give. Spell the column's {kind}s one way.",
+                name,
             )
-        raise InputError(
+        raise UnreadableColumn(
             f"{where} is not a {kind}. Correct it; or set {option('missing', 'WORD')} if it means "
-            f"no value; or, to train, name the column in the read option categories or ignore."
+            f"no value; or, to train, name the column in the read option categories or ignore.",
+            name,
         )
 
     def _default(self, name: str, kind: str) -> str | None:
@@ -207,7 +225,8 @@ class Columns:
         if kind == "number" and (delimiter == "," or (delimiter != ";" and "," not in word)):
             return first
         key = SPELLING_OPTION[kind]
-        raise InputError(
+        raise UnreadableColumn(
             f"{self.table.path}, {self.table.place(row)}: {word!r} in {name!r} can be read as two "
-            f"different {kind}s. Set {option(key, first)} or {key}={second}."
+            f"different {kind}s. Set {option(key, first)} or {key}={second}.",
+            name,
         )

@@ -48,14 +48,14 @@ class TableFeatures(Features):
         self.ids = self._table.ids
 
     def fit(self, rows: NDArray[Any]) -> State:
-        encoder = TableEncoder.fit(self._table, rows)
-        log.info("%s", encoder.summary())
-        return {"table": encoder.state()}
+        return {"table": TableEncoder.fit(self._table, rows).state()}
 
     def encode(self, preprocessing: State) -> NDArray[np.float32]:
         if "table" not in preprocessing:
             raise InputError(f"The model was trained on images, and {self._table.path} is a table.")
-        return TableEncoder.from_state(preprocessing["table"]).encode(self._table)
+        encoder = TableEncoder.from_state(preprocessing["table"])
+        log.info("%s: %s", self._table.path, encoder.summary())
+        return encoder.encode(self._table)
 
 
 class PixelFeatures(Features):

@@ -30,7 +30,7 @@ NO_SERVING = (
 
 _DEFAULT_DEFENSES = {"splitfed": ("tofd", "median"), "u-shaped": ("safesplit",)}
 _VERTICAL_KEYS = (
-    *("labels", "join", "matching", "model.merge", "dataset.overlap"),
+    *("labels", "join", "matching", "model.merge", "dataset.overlap", "train.wire_bits"),
     *("train.participation", "train.test_column", "train.test_value", "train.test_from"),
 )
 
@@ -90,6 +90,7 @@ class Train(Options):
     batch_size: int | None = Field(None, ge=1, le=limits.BATCH_ROWS)
     learning_rate: float = Field(0.001, gt=0, le=1e30)
     round_steps: int | None = Field(None, ge=1)
+    wire_bits: Literal[32, 16, 8] = 32
     participation: float = Field(1, gt=0, le=1)
     validation_fraction: float = Field(0.1, gt=0, lt=1)
     test_fraction: float = Field(0.2, gt=0, lt=1)

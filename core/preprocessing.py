@@ -83,6 +83,10 @@ class TableEncoder:
     def width(self) -> int:
         return sum(column.width for column in self._columns)
 
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self._columns]
+
     def reads_as_number(self, name: str) -> bool:
         numbers = [column.name for column in self._columns if column.kind == "number"]
         return bool(alike_names(numbers, name))

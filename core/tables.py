@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from securesplit.core import limits
+from securesplit.core.cell_store import bound_memory, open_store
 from securesplit.core.csv_files import CsvFile, open_csv
 from securesplit.core.errors import InputError
 from securesplit.core.read_options import ReadOptions, option
@@ -27,7 +28,7 @@ _RESPELLED = r"\d+\.0+|\d([.,]\d+[eE]\+?|[eE]\+)\d+|\d{1,3}([.,\pZ]\d{3})+|[\x{F
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
-    """Cells stay in an in-memory DuckDB table whose columns are called c0, c1, ...
+    """Cells stay in a DuckDB table whose columns are called c0, c1, ...
 
     Users' names never enter a query. Error messages quote ids and cells, so they are for the
     file's owner only.
@@ -43,6 +44,10 @@ class Table:
     numeric: frozenset[str]
     csv: CsvFile | None
     database: duckdb.DuckDBPyConnection
+    # The first cell that met a condition, since fitting and encoding look for the same ones.
+    searched: dict[tuple[str, ...], tuple[int, str] | None] = dataclasses.field(
+        default_factory=dict
+    )
 
     def find(self, name: str, fix: str) -> str:
         """The file's own spelling of a column's name; case, spaces and underscores may differ."""
@@ -176,14 +181,7 @@ def _load(
     choose_id: Callable[[list[str]], str],
     may_be_empty: bool = False,
 ) -> Table:
-    database = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": "",
-        }
-    )
-    database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    database = open_store()
     csv, numeric = None, frozenset[str]()
     try:
         if path.exists() and not path.is_file():
@@ -198,6 +196,7 @@ def _load(
         names = [name for name in header if name]
         id_column = choose_id(names)
         _check_names(path, names)
+        bound_memory(database, path.stat().st_size, len(header))
         if csv:
             csv.load(database)
     except OSError as error:

@@ -25,6 +25,8 @@ from securesplit.lab.separation import separation
 from securesplit.server.audit import read_steps
 from securesplit.server.predictor import Predictor
 from securesplit.server.records import Rows, load_test_batch, read_rows
+from securesplit.server.report.page import write_report
+from securesplit.server.result import RESULT
 
 logger = logging.getLogger(__name__)
 
@@ -34,35 +36,33 @@ def score(run: Path, ledgers: Sequence[Path]) -> dict[str, Any]:
 
     `ledgers` are the attackers' output folders; with none, every block counts as honest.
     """
-    path = run / "result.json"
-    result = read_json(path)
-    if result["job"]["mode"] != "vertical":
+    result = read_json(run / RESULT)
+    for figures, key in ((result, "attack"), (result, "leakage"), (result["detection"], "recall")):
+        figures.pop(key, None)
+    if result["job"]["mode"] == "vertical":
+        _add_vertical_figures(run, result, ledgers)
+    else:
         detection, attack = horizontal_figures(run, result["run_id"], ledgers)
-        result.pop("attack", None)
-        result["detection"].pop("recall", None)
         result["detection"] |= detection
         result |= {"attack": attack} if attack else {}
-        write_json(path, result)
-        return result
+    write_json(run / RESULT, result)
+    write_report(run)
+    return result
+
+
+def _add_vertical_figures(run: Path, result: dict[str, Any], ledgers: Sequence[Path]) -> None:
     predictor = Predictor.load(run)
     passive = [folder for folder in ledgers if (folder / guesses.FILE).exists()]
     others = [one for one in ledgers if one not in passive and not _left_no_ledger(one, predictor)]
     books = _load_ledgers(others, predictor)
     rows = read_rows(run)
-
-    result.pop("attack", None)
-    detection = result.setdefault("detection", {})
-    detection.pop("recall", None)
-    detection |= _detection(run, books, rows, predictor.classes)
+    result["detection"] |= _detection(run, books, rows, predictor.classes)
     if books:
         result["attack"] = _attack(predictor, load_test_batch(run), books, rows)
         if ratios := separation(run, predictor, books, rows):
             result["attack"]["separation"] = ratios
-    result.pop("leakage", None)
     if passive:
         result["leakage"] = leakage(passive, predictor, rows)
-    write_json(path, result)
-    return result
 
 
 def _left_no_ledger(folder: Path, predictor: Predictor) -> bool:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from securesplit.core import limits
 from securesplit.core.errors import ProtocolError
+from securesplit.proto import packing
 
 PROTOCOL = 1
 RUN_ID = re.compile(r"[0-9a-f]{16}")
@@ -81,6 +82,7 @@ class Embed:
     training: bool = False
     step: int = 0
     epoch: int = 0
+    bits: int = 0
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,18 @@ class Embedding:
 class Gradient:
     ticket: int
     block: Array
+
+
+@dataclass(frozen=True)
+class PackedEmbedding:
+    ticket: int
+    packed: Array
+
+
+@dataclass(frozen=True)
+class PackedGradient:
+    ticket: int
+    packed: Array
 
 
 @dataclass(frozen=True)
@@ -220,18 +234,19 @@ class Complete:
     block: Array
 
 
-Notice = Welcome | Gradient | KeepBest | UseBest | Goodbye | Deliver
+Notice = Welcome | Gradient | PackedGradient | KeepBest | UseBest | Goodbye | Deliver
 _RoundRequest = Describe | Agree | Begin | Load | Output | Collect | Complete
 Request = ListIds | Match | Roster | Embed | Checkpoint | Restore | Finish | Ping | _RoundRequest
 FromServer = Notice | Request
 _RoundAnswer = Description | Sealed | Loaded | Slope | Tally
-FromParty = Hello | Ready | IdList | Matched | Embedding | Leave | _RoundAnswer
+FromParty = Hello | Ready | IdList | Matched | Embedding | PackedEmbedding | Leave | _RoundAnswer
 Message = FromServer | FromParty
 
 # Each tensor field's name says what it holds: its type and its number of dimensions.
 TENSOR_FIELDS: dict[str, tuple[np.dtype[Any], int]] = {
     "block": (np.dtype("<f4"), 2),
     "rows": (np.dtype("<u4"), 1),
+    "packed": (np.dtype("u1"), 2),
     "points": (np.dtype("u1"), 2),
     "tags": (np.dtype("u1"), 2),
     "sealed": (np.dtype("u1"), 1),
@@ -278,6 +293,16 @@ def checked_block(
     if not is_tame(message.block):
         raise ProtocolError(f"sent values that are not finite or exceed {limits.MAGNITUDE:g}")
     return message.block
+
+
+def checked_packed(
+    message: PackedEmbedding | PackedGradient, ticket: int, rows: int, width: int, bits: int
+) -> Array:
+    """As `checked_block`, for a block that was due in so many bits."""
+    if message.packed.shape != (due := (rows, packing.row_type(width, bits).itemsize)):
+        raise ProtocolError(f"sent shape {message.packed.shape} where {due} was due")
+    block = packing.unpack(message.packed, width, bits)
+    return checked_block(Gradient(message.ticket, block), ticket, rows, width)
 
 
 def quotable(text: str, length: int = 500) -> str:

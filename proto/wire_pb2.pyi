@@ -87,6 +87,7 @@ class PartyFrame(_message.Message):
     LOADED_FIELD_NUMBER: _builtins.int
     SLOPE_FIELD_NUMBER: _builtins.int
     TALLY_FIELD_NUMBER: _builtins.int
+    PACKED_EMBEDDING_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     @_builtins.property
     def hello(self) -> Global___Hello: ...
@@ -110,6 +111,8 @@ class PartyFrame(_message.Message):
     def slope(self) -> Global___Slope: ...
     @_builtins.property
     def tally(self) -> Global___Tally: ...
+    @_builtins.property
+    def packed_embedding(self) -> Global___PackedEmbedding: ...
     def __init__(
         self,
         *,
@@ -125,12 +128,13 @@ class PartyFrame(_message.Message):
         loaded: Global___Loaded | None = ...,
         slope: Global___Slope | None = ...,
         tally: Global___Tally | None = ...,
+        packed_embedding: Global___PackedEmbedding | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "ready", b"ready", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "ready", b"ready", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "hello", "ready", "id_list", "matched", "embedding", "leave", "description", "sealed", "loaded", "slope", "tally"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "hello", "ready", "id_list", "matched", "embedding", "leave", "description", "sealed", "loaded", "slope", "tally", "packed_embedding"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -162,6 +166,7 @@ class ServerFrame(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     COLLECT_FIELD_NUMBER: _builtins.int
     COMPLETE_FIELD_NUMBER: _builtins.int
+    PACKED_GRADIENT_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     @_builtins.property
     def welcome(self) -> Global___Welcome:
@@ -211,6 +216,10 @@ class ServerFrame(_message.Message):
     def collect(self) -> Global___Collect: ...
     @_builtins.property
     def complete(self) -> Global___Complete: ...
+    @_builtins.property
+    def packed_gradient(self) -> Global___PackedGradient:
+        """A notice, in the place of Gradient."""
+
     def __init__(
         self,
         *,
@@ -236,12 +245,13 @@ class ServerFrame(_message.Message):
         output: Global___Output | None = ...,
         collect: Global___Collect | None = ...,
         complete: Global___Complete | None = ...,
+        packed_gradient: Global___PackedGradient | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "deliver", b"deliver", "describe", b"describe", "embed", b"embed", "finish", b"finish", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "load", b"load", "match", b"match", "output", b"output", "ping", b"ping", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "deliver", b"deliver", "describe", b"describe", "embed", b"embed", "finish", b"finish", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "load", b"load", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "deliver", b"deliver", "describe", b"describe", "embed", b"embed", "finish", b"finish", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "load", b"load", "match", b"match", "output", b"output", "ping", b"ping", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "deliver", b"deliver", "describe", b"describe", "embed", b"embed", "finish", b"finish", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "load", b"load", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "welcome", "gradient", "keep_best", "use_best", "goodbye", "list_ids", "match", "roster", "embed", "checkpoint", "restore", "finish", "ping", "deliver", "describe", "agree", "begin", "load", "output", "collect", "complete"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "welcome", "gradient", "keep_best", "use_best", "goodbye", "list_ids", "match", "roster", "embed", "checkpoint", "restore", "finish", "ping", "deliver", "describe", "agree", "begin", "load", "output", "collect", "complete", "packed_gradient"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -520,12 +530,15 @@ class Embed(_message.Message):
     TRAINING_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
+    BITS_FIELD_NUMBER: _builtins.int
     ticket: _builtins.int
     """Rises with every Embed on a stream."""
     training: _builtins.bool
     """Whether a Gradient will follow. If so, `step` and `epoch` count from 0."""
     step: _builtins.int
     epoch: _builtins.int
+    bits: _builtins.int
+    """If 16 or 8, the party may answer with a PackedEmbedding of so many bits a value."""
     @_builtins.property
     def rows(self) -> Global___Tensor: ...
     def __init__(
@@ -536,10 +549,11 @@ class Embed(_message.Message):
         training: _builtins.bool = ...,
         step: _builtins.int = ...,
         epoch: _builtins.int = ...,
+        bits: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "rows", b"rows", "step", b"step", "ticket", b"ticket", "training", b"training"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bits", b"bits", "epoch", b"epoch", "rows", b"rows", "step", b"step", "ticket", b"ticket", "training", b"training"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -603,6 +617,58 @@ class Gradient(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Gradient: _TypeAlias = Gradient  # noqa: Y015
+
+@_typing.final
+class PackedEmbedding(_message.Message):
+    """An Embedding in fewer bits. `packed` is uint8, rows x (4 + embedding * bits / 8): each row is a
+    float32 scale, and then the signed integers that it multiplies.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: _builtins.int
+    PACKED_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.int
+    @_builtins.property
+    def packed(self) -> Global___Tensor: ...
+    def __init__(
+        self,
+        *,
+        ticket: _builtins.int = ...,
+        packed: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["packed", b"packed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["packed", b"packed", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PackedEmbedding: _TypeAlias = PackedEmbedding  # noqa: Y015
+
+@_typing.final
+class PackedGradient(_message.Message):
+    """The Gradient for a PackedEmbedding, packed in the same way."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: _builtins.int
+    PACKED_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.int
+    @_builtins.property
+    def packed(self) -> Global___Tensor: ...
+    def __init__(
+        self,
+        *,
+        ticket: _builtins.int = ...,
+        packed: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["packed", b"packed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["packed", b"packed", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PackedGradient: _TypeAlias = PackedGradient  # noqa: Y015
 
 @_typing.final
 class KeepBest(_message.Message):

@@ -1,6 +1,6 @@
 """The interceptor chain: every batch passes each defense in turn before the top model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -74,6 +74,7 @@ def aggregators(job: Job) -> list[Named]:
 
 class Chain:
     def __init__(self, named: Sequence[Named], setup: Setup) -> None:
+        self.setup = setup
         self.names = [defense.name for defense in named]
         self.defenses = [
             kind(options, replace(setup, seed=derive_seed(setup.seed, name)))
@@ -157,6 +158,16 @@ class Chain:
             logits = top(batch.blocks, batch.present, batch.own)
         statuses = [_STATUSES[index] for index in rank.tolist()]
         return Answers(logits.softmax(1), statuses, concerned)
+
+    def findings(
+        self, evaluate: Callable[[Defense], dict[str, Any]] = lambda _: {}
+    ) -> dict[str, Any]:
+        """What the defenses have found in training, with what `evaluate` adds for each."""
+        found: dict[str, Any] = {"blamed": []}
+        for defense in self.defenses:
+            its = defense.findings() | evaluate(defense)
+            found |= its | {"blamed": found["blamed"] + its.get("blamed", [])}
+        return found
 
     def state(self) -> list[State]:
         return [defense.state() for defense in self.defenses]

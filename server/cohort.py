@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from securesplit.core import limits
 from securesplit.core.classes import LabelTable
 from securesplit.core.errors import InputError
+from securesplit.core.features import TableFeatures
 from securesplit.core.job import Job
 from securesplit.core.preprocessing import TableEncoder
 from securesplit.core.storage import State
@@ -68,7 +69,9 @@ class Cohort:
         self.classes = labels.classes
         self.labelled = int((labels.targets >= 0).sum())
         self.labels = torch.from_numpy(labels.targets[rows]).to(device)
-        own = TableEncoder.from_state(chosen["own"]).encode(labels.table)
+        own = np.empty((len(labels.ids), 0), np.float32)
+        if chosen["own"]["columns"]:
+            own = TableFeatures(labels.table).encode({"table": chosen["own"]})
         self.own = torch.from_numpy(own[rows]).to(device)
         ends = np.cumsum(list(self.counts.values()))
         self.train, self.validation, self.test = np.split(np.arange(len(rows)), ends[:-1])
@@ -80,6 +83,7 @@ class Join:
 
     cohort: Cohort
     panel: Panel
+    bits: int
 
     def for_training(
         self, rows: NDArray[np.int64], step: int, epoch: int, resting: NDArray[np.int64]
@@ -87,12 +91,16 @@ class Join:
         """The parties at the indices in `resting` are not asked."""
         positions = self.cohort.positions[rows]
         positions[:, resting] = -1
-        return self._batch(rows, *self.panel.embed(positions, True, step, epoch), step, epoch)
+        sent = self.panel.embed(positions, True, step, epoch, self.bits)
+        return self._batch(rows, *sent, step, epoch)
 
-    def for_evaluation(self, rows: NDArray[np.int64], step: int, epoch: int) -> Batch:
+    def for_evaluation(
+        self, rows: NDArray[np.int64], step: int, epoch: int, exact: bool = True
+    ) -> Batch:
+        bits = 0 if exact else self.bits
         cuts = range(limits.EVALUATION_ROWS, len(rows), limits.EVALUATION_ROWS)
         parts = [
-            self.panel.embed(self.cohort.positions[some], False, step, epoch)
+            self.panel.embed(self.cohort.positions[some], False, step, epoch, bits)
             for some in np.split(rows, cuts)
         ]
         blocks, present = (torch.cat(column) for column in zip(*parts, strict=True))

@@ -13,6 +13,7 @@ from securesplit.core.quality import quality
 from securesplit.core.seeds import generator
 from securesplit.defenses import Batch
 from securesplit.proto.messages import Finish
+from securesplit.server.alone import quality_alone
 from securesplit.server.predictor import Predictor
 from securesplit.server.records import save_test_batch
 from securesplit.server.result import write_result
@@ -22,7 +23,9 @@ from securesplit.server.training import Trainer
 _CALIBRATION_ROWS = 20_000
 
 
-def conclude(run: Path, trainer: Trainer, standing: Standing, began: float) -> dict[str, Any]:
+def conclude(
+    run: Path, outline: dict[str, Any], trainer: Trainer, standing: Standing, began: float
+) -> dict[str, Any]:
     model, cohort, panel = trainer.model, trainer.join.cohort, trainer.join.panel
     trainer.use_best()
     test, excluded = _calibrate(trainer)
@@ -34,14 +37,13 @@ def conclude(run: Path, trainer: Trainer, standing: Standing, began: float) -> d
     test = _without(model, test, model.absent)
     assert test.labels is not None
     answers = model.answer(test)
+    alone = quality_alone(model, cohort, len(trainer.history))
     result = {
-        "run_id": model.run_id,
-        "classes": list(model.classes),
-        "rows": cohort.counts | {"labelled": cohort.labelled, "matched": cohort.chosen["matched"]},
+        **outline,
         **quality(answers.probabilities, test.labels),
         "statuses": dict(Counter(answers.statuses)),
         "worth": _worth(model, test),
-        "blamed": [],
+        "alone": alone,
         **model.assess(test),
     }
     model.save(run)

@@ -19,6 +19,7 @@ from securesplit.server.lobby import COME_BACK, Lobby, welcome_to
 from securesplit.server.panel import Panel, PartyLost
 from securesplit.server.progression import Progression
 from securesplit.server.recovery import Recovery
+from securesplit.server.report.reporter import Reporter
 from securesplit.server.standing import Standing, blamed_by
 from securesplit.server.stopping import Paused, Stopped, StopRequest
 from securesplit.server.vertical import VerticalCourse
@@ -40,6 +41,9 @@ class Course(Protocol):
     def begin(self, panel: Panel, audit: Audit) -> Progression: ...
 
     def new_trainer(self, panel: Panel, audit: Audit) -> Progression: ...
+
+    def outline(self) -> dict[str, Any]:
+        """The run's id, classes and rows, once it has begun."""
 
     def conclude(self, trainer: Any, standing: Standing, began: float) -> dict[str, Any]: ...
 
@@ -65,6 +69,7 @@ class Coordinator:
         )
         self._recovery = Recovery(run, design.run_id, self._panel)
         self._attendance = Attendance(self.lobby, self._panel, standing, self._recovery, stop)
+        self._reporter = Reporter(run, job, self._panel, standing)
         self._goes_on = job.recovery.policy == "continue"
         self.pause_epoch: int | None = None
         """An epoch before which to save and stop, as if asked to."""
@@ -79,8 +84,10 @@ class Coordinator:
                 defense.warm_up()
             result = self._outlast_faults()
             goodbye = Goodbye("done")
+            self._reporter.update()
             return result
         except SecureSplitError as error:
+            self._reporter.note_failure(error)
             if keep_parties and isinstance(error, Stopped):
                 goodbye = COME_BACK
             # Other messages may quote an id, a label or a path.
@@ -125,7 +132,11 @@ class Coordinator:
     def _save_what_is_left(self) -> None:
         if self._trainer and self._trainer.step != self._recovery.saved_step:
             self._panel.needs_all = False
-            self._recovery.save(self._trainer.step, self._trainer.state())
+            self._save(self._trainer)
+
+    def _save(self, trainer: Progression) -> None:
+        self._recovery.save(trainer.step, trainer.state())
+        self._reporter.update()
 
     def _enrol(self, seconds: float, setting: str) -> None:
         """Get to know the members, and save step 0."""
@@ -167,6 +178,8 @@ class Coordinator:
         self._panel.needs_all = not self._goes_on
         excluded: dict[str, str] = {}
         self._standing.step = trainer.step
+        self._reporter.follow(trainer, self._course.outline())
+        self._reporter.update()
         while not trainer.is_done():
             if self._goes_on:
                 for party in self._attendance.admit():
@@ -179,7 +192,7 @@ class Coordinator:
             # An exclusion outlasts a rollback, so the evidence for it has to as well.
             due = on_schedule or excluded or paused or self._stop.made
             if due and trainer.step != self._recovery.saved_step:
-                self._recovery.save(trainer.step, trainer.state())
+                self._save(trainer)
             self._stop.check()
             if paused:
                 raise Paused

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from securesplit.core.errors import InputError
+from securesplit.core.features import TableFeatures
 from securesplit.core.job import Labels
 from securesplit.core.preprocessing import TableEncoder
 from securesplit.core.storage import State
@@ -35,7 +36,7 @@ class OwnColumns:
     def load(self, path: Path) -> None:
         if self._encoder.width:
             table = read_table(path, self._labels.id, self._labels.read, id_setting="labels.id")
-            self._inputs = self._encoder.encode(table)
+            self._inputs = TableFeatures(table).encode({"table": self._encoder.state()})
             self._row_of = {id_: row for row, id_ in enumerate(table.ids)}
 
     def inputs(

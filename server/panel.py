@@ -11,6 +11,8 @@ from torch import Tensor
 
 from securesplit.core.errors import Diverged, ProtocolError, RunError
 from securesplit.proto import messages as m
+from securesplit.proto.packing import PACKED, pack
+from securesplit.server.latency import Latency
 from securesplit.server.link import Link
 from securesplit.server.stopping import StopRequest
 
@@ -43,6 +45,9 @@ class Panel:
         self._stop = stop
         self._notices: dict[str, list[m.Notice]] = {}
         self.ticket = 0
+        self.latency = Latency(parties)
+        self._packed: dict[str, int] = {}
+        """Those that answered the last `embed` in fewer bits, and in how many."""
 
     def seat(self, link: Link) -> None:
         self.links[link.hello.party] = link
@@ -83,7 +88,10 @@ class Panel:
         for party, request in requests.items():
             if party in self.links:
                 notices, self._notices[party] = self._notices[party], []
+                stopwatch = self.latency.stopwatch(party)
                 pending[party] = self.links[party].ask([*notices, request], self._seconds, size)
+                if isinstance(request, m.Embed) and request.training:
+                    pending[party].add_done_callback(stopwatch)
         self._await(list(pending.values()))
         answers: dict[str, T] = {}
         diverged = []
@@ -117,26 +125,38 @@ class Panel:
         return set(self.ask(requests, lambda _, reply: m.expect(reply, m.Ready)))
 
     def embed(
-        self, positions: NDArray[Any], training: bool = False, step: int = 0, epoch: int = 0
+        self,
+        positions: NDArray[Any],
+        training: bool = False,
+        step: int = 0,
+        epoch: int = 0,
+        bits: int = 0,
     ) -> tuple[Tensor, Tensor]:
         """Blocks and their presence, for rows x parties catalog positions (-1: not held)."""
-        self.next_ticket()
-        held = positions >= 0
+        ticket, held, self._packed = self.next_ticket(), positions >= 0, {}
+        bits = bits if bits in PACKED else 0
+        which = [_true_rows(column) for column in held.T]
         requests = {
-            party: m.Embed(self.ticket, positions[held[:, index], index], training, step, epoch)
+            party: m.Embed(ticket, rows, training, step, epoch, bits)
             for index, party in enumerate(self.parties)
-            if held[:, index].any()
+            if len(rows := positions[which[index], index])
         }
 
         def accept(party: str, reply: m.Message) -> m.Array:
-            rows = len(requests[party].rows)
-            return m.checked_block(m.expect(reply, m.Embedding), self.ticket, rows, self.width)
+            due = (ticket, len(requests[party].rows), self.width)
+            # A client that does not know of packing answers in full, and is answered so.
+            if bits and isinstance(reply, m.PackedEmbedding):
+                self._packed[party] = bits
+                return m.checked_packed(reply, *due, bits)
+            return m.checked_block(m.expect(reply, m.Embedding), *due)
 
-        answers = self.ask(requests, accept, 4 * len(positions) * self.width)
+        # The narrowest blocks are larger packed than in full.
+        size = len(positions) * max(4 * self.width, 4 + self.width * bits // 8)
+        answers = self.ask(requests, accept, size)
         blocks = np.zeros((*positions.shape, self.width), np.float32)
         for index, party in enumerate(self.parties):
             if party in answers:
-                blocks[held[:, index], index] = answers[party]
+                blocks[which[index], index] = answers[party]
             else:
                 held[:, index] = False
         return torch.from_numpy(blocks), torch.from_numpy(held)
@@ -145,5 +165,13 @@ class Panel:
         """Queue the gradients for the last `embed`, each party's for the rows it sent."""
         values, sent = gradients.cpu().numpy(), present.cpu().numpy()
         for index, party in enumerate(self.parties):
-            if sent[:, index].any():
-                self.tell(party, m.Gradient(self.ticket, values[sent[:, index], index]))
+            if len(block := np.ascontiguousarray(values[_true_rows(sent[:, index]), index])):
+                if bits := self._packed.get(party):
+                    self.tell(party, m.PackedGradient(self.ticket, pack(block, bits)))
+                else:
+                    self.tell(party, m.Gradient(self.ticket, block))
+
+
+def _true_rows(mask: NDArray[np.bool_]) -> NDArray[np.bool_] | slice:
+    """A slice where it can be, which copies several times faster than a mask."""
+    return slice(None) if mask.all() else mask

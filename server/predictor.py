@@ -83,11 +83,7 @@ class Predictor:
 
     def assess(self, batch: Batch) -> dict[str, Any]:
         """What the defenses have found, in training and in these rows as a whole."""
-        found: dict[str, Any] = {}
-        for defense in self.chain.defenses:
-            its = defense.findings() | defense.evaluate(batch, self.top)
-            found |= its | {"blamed": found.get("blamed", []) + its.get("blamed", [])}
-        return found
+        return self.chain.findings(lambda defense: defense.evaluate(batch, self.top))
 
     def state(self) -> State:
         return {"top": self.top.state_dict(), "defenses": self.chain.state()}

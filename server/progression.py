@@ -5,7 +5,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,11 @@ from securesplit.core.job import Train
 from securesplit.core.progress import report_progress
 from securesplit.core.seeds import generator
 from securesplit.core.storage import State
+from securesplit.defenses import Batch
 from securesplit.server import metrics
 from securesplit.server.audit import Audit
-from securesplit.server.chain import Inspection
+from securesplit.server.chain import Chain, Inspection
+from securesplit.server.chronicle import Chronicle
 
 
 def default_batch_size(train_rows: int) -> int:
@@ -34,14 +36,15 @@ def epoch_order(seed: int, epoch: int, rows: int) -> NDArray[np.int64]:
 class Progression(ABC):
     """A step at a time, so that it can be saved between any two."""
 
-    def __init__(self, settings: Train, steps_an_epoch: int, audit: Audit) -> None:
+    def __init__(self, settings: Train, steps_an_epoch: int, audit: Audit, chain: Chain) -> None:
         self.step = 0
         self.history: list[dict[str, float]] = []
         self.losses: list[float] = []
         self.blocks: Counter[str] = Counter()
         self.unassessed: Counter[str] = Counter()
         self.seconds: dict[str, float] = dict.fromkeys(("parties", "defense", "model"), 0.0)
-        self.audit = audit
+        self.audit, self.chain = audit, chain
+        self.chronicle = Chronicle(chain.setup)
         self._settings = settings
         self._steps_an_epoch = steps_an_epoch
 
@@ -101,27 +104,29 @@ class Progression(ABC):
         }
         self.audit.record("epoch", epoch=len(self.history), left_out=left_out, **entry)
         self.history.append(entry)
+        self.chronicle.note_epoch()
         self.losses = []
         return not self._settings.epochs and self.epochs_kept == len(self.history)
 
     def record_step(
         self,
+        received: Batch,
         seen: Inspection,
-        by_class: list[int],
-        rejected: Mapping[str, int],
         grouped: Callable[[Tensor], list[dict[str, Any]]],
     ) -> None:
         """`grouped` turns a mask of rejected blocks into the audit log's parties and rows."""
-        self.blocks.update(received=sum(by_class), rejected=sum(rejected.values()))
+        counts = self.chronicle.note_step(received, seen.batch.present)
+        by_class, rejected = counts[0].sum(1).tolist(), counts[1].sum(0).tolist()
+        self.blocks.update(received=sum(by_class), rejected=sum(rejected))
         self.unassessed.update(seen.skipped.keys())
         metrics.STEPS.inc()
-        for party, count in rejected.items():
+        for party, count in zip(self.chain.setup.parties, rejected, strict=True):
             metrics.REJECTED.labels(party).inc(count)
         self.audit.record(
             "step",
             step=self.step,
             epoch=self.epoch,
-            blocks_by_class=by_class,
+            blocks_by_class=[sum(by_class)] if received.labels is None else by_class,
             rejected={name: grouped(mask) for name, mask in seen.rejected.items()},
             **({"not_assessed": seen.skipped} if seen.skipped else {}),
         )
@@ -151,6 +156,7 @@ class Progression(ABC):
             "blocks": self.blocks,
             "unassessed": self.unassessed,
             "seconds": self.seconds,
+            "chronicle": self.chronicle.state(),
             "audit_length": self.audit.mark(),
         }
 
@@ -158,4 +164,6 @@ class Progression(ABC):
         self.step, self.history, self.seconds = state["step"], state["history"], state["seconds"]
         self.losses = state["losses"]
         self.blocks, self.unassessed = Counter(state["blocks"]), Counter(state["unassessed"])
+        if "chronicle" in state:
+            self.chronicle.load_state(state["chronicle"])
         self.audit.rewind(state["audit_length"])

@@ -21,6 +21,8 @@ from securesplit.server.cohort import Join
 from securesplit.server.predictor import Predictor
 from securesplit.server.progression import Progression, epoch_order
 
+_NO_CLASS = -1
+
 
 class Trainer(Progression):
     def __init__(self, model: Predictor, join: Join, audit: Audit) -> None:
@@ -28,7 +30,7 @@ class Trainer(Progression):
         self.join = join
         self._batch_size: int = model.design["batch_size"]
         steps_an_epoch = math.ceil(len(join.cohort.train) / self._batch_size)
-        super().__init__(model.job.train, steps_an_epoch, audit)
+        super().__init__(model.job.train, steps_an_epoch, audit, model.chain)
         self._optimizer = Adam(model.top, self._settings.learning_rate)
         self._best: dict[str, Tensor] | None = None
         self._order = (-1, np.empty(0, np.int64))
@@ -40,11 +42,11 @@ class Trainer(Progression):
         with self.timed("parties"):
             received = self.join.for_training(self._rows(), self.step, self.epoch, self._resting())
         with self.timed("defense"), torch.no_grad():
-            seen = self.model.chain.inspect(received)
+            seen = self.chain.inspect(received)
         with self.timed("model"):
             gradients = self._learn(seen)
         with self.timed("defense"), torch.no_grad():
-            gradients = self.model.chain.outgoing(seen.batch, gradients)
+            gradients = self.chain.outgoing(seen.batch, gradients)
         if not is_tame(gradients.cpu().numpy()):
             raise self.diverged()
         self.join.panel.return_gradients(gradients, received.present)
@@ -82,8 +84,8 @@ class Trainer(Progression):
             return torch.zeros_like(batch.blocks)
         blocks = batch.blocks.requires_grad_()
         logits = top(blocks, seen.visible, batch.own)
-        loss = cross_entropy(logits[counted], batch.labels[counted])
-        total = sum(self.model.chain.penalties(batch, top, logits), loss)
+        loss = cross_entropy(logits, batch.labels.where(counted, _NO_CLASS), ignore_index=_NO_CLASS)
+        total = sum(self.chain.penalties(batch, top, logits), loss)
         if not total.isfinite():
             raise self.diverged()
         total.backward()
@@ -96,9 +98,10 @@ class Trainer(Progression):
 
     def _validate(self) -> None:
         with self.timed("parties"):
-            sent = self.join.for_evaluation(self.join.cohort.validation, self.step, self.epoch)
+            rows = self.join.cohort.validation
+            sent = self.join.for_evaluation(rows, self.step, self.epoch, exact=False)
         with self.timed("defense"):
-            batch = self.model.chain.vet(sent, self.model.top)
+            batch = self.chain.vet(sent, self.model.top)
         assert batch.labels is not None
         with self.timed("model"), torch.no_grad():
             logits = self.model.top(batch.blocks, batch.present, batch.own)
@@ -108,22 +111,13 @@ class Trainer(Progression):
         if self.record_epoch(loss, accuracy, [party for party, flag in rejected if flag]):
             self._best = copy_of_weights(self.model.top)
             self.join.panel.tell_all(KeepBest())
-            for defense in self.model.chain.defenses:
+            for defense in self.chain.defenses:
                 defense.keep_best()
 
     def _record(self, received: Batch, seen: Inspection) -> None:
-        assert received.labels is not None and received.rows is not None
-        parties = self.model.parties
-        by_class = torch.zeros(len(self.model.classes), dtype=torch.int64, device=self.model.device)
-        by_class.index_add_(0, received.labels, received.present.sum(1))
-        rejected = (received.present & ~seen.batch.present).sum(0).tolist()
-        rows = received.rows.cpu().numpy()
-        self.record_step(
-            seen,
-            by_class.tolist(),
-            dict(zip(parties, rejected, strict=True)),
-            lambda mask: _grouped(mask.cpu().numpy(), rows, parties),
-        )
+        assert received.rows is not None
+        rows, parties = received.rows.cpu().numpy(), self.model.parties
+        self.record_step(received, seen, lambda mask: _grouped(mask.cpu().numpy(), rows, parties))
 
     def state(self) -> State:
         if not all(weights.isfinite().all() for weights in self.model.top.parameters()):
@@ -146,6 +140,8 @@ def _grouped(
     mask: NDArray[np.bool_], rows: NDArray[np.int64], parties: tuple[str, ...]
 ) -> list[dict[str, Any]]:
     """Rows rejected whole are listed once for all parties, which keeps the log small."""
+    if not mask.any():
+        return []
     whole = mask.all(1)
     groups = [(list(parties), whole)]
     groups += [([party], mask[:, index] & ~whole) for index, party in enumerate(parties)]

@@ -74,7 +74,14 @@ class VerticalCourse:
         cohort = self._cohort
         assert cohort
         design = self.design.of_model(cohort.classes, len(cohort.train), cohort.own.shape[1])
-        return Trainer(Predictor(self._job, design, self._device), Join(cohort, panel), audit)
+        join = Join(cohort, panel, self._job.train.wire_bits)
+        return Trainer(Predictor(self._job, design, self._device), join, audit)
+
+    def outline(self) -> dict[str, Any]:
+        cohort = self._cohort
+        assert cohort
+        rows = cohort.counts | {"labelled": cohort.labelled, "matched": cohort.chosen["matched"]}
+        return {"run_id": self.design.run_id, "classes": list(cohort.classes), "rows": rows}
 
     def conclude(self, trainer: Trainer, standing: Standing, began: float) -> dict[str, Any]:
-        return conclude(self._run, trainer, standing, began)
+        return conclude(self._run, self.outline(), trainer, standing, began)

@@ -84,28 +84,32 @@ class HorizontalCourse:
         kind = SplitFed if self._job.mode == "splitfed" else UShaped
         return kind(self._job, cohort, self.design.seed, ask, audit)
 
+    def outline(self) -> dict[str, Any]:
+        cohort = self.design.cohort
+        assert cohort
+        totals = map(sum, zip(*cohort["counts"].values(), strict=True))
+        rows = dict(zip(("train", "validation", "test"), totals, strict=True))
+        return {"run_id": self.design.run_id, "classes": cohort["classes"], "rows": rows}
+
     def conclude(self, trainer: RoundTrainer, standing: Standing, began: float) -> dict[str, Any]:
         """Each client gets the server's half, and with that the whole model."""
-        job, panel, cohort = self._job, trainer.ask.panel, self.design.cohort
-        assert cohort
+        job, panel = self._job, trainer.ask.panel
         trainer.use_best()
         figures, weights = trainer.evaluate(TEST), trainer.current["server"].cpu()
         requests: dict[str, m.Request] = dict.fromkeys(figures, m.Complete(weights[None].numpy()))
         finished = panel.ask_ready(requests | dict.fromkeys(self.essential, m.Finish()))
-        facts: dict[str, Any] = {"run_id": self.design.run_id, "classes": cohort["classes"]}
-        stored = facts | {"job": job.model_dump(mode="json"), "weights": weights}
+        outline = self.outline()
+        stored = {key: outline[key] for key in ("run_id", "classes")}
+        stored |= {"job": job.model_dump(mode="json"), "weights": weights}
         save_state(self._run / "server" / "half.safetensors", "server's half", stored)
-        totals = [sum(column) for column in zip(*trainer.counts.values(), strict=True)]
-        result: dict[str, Any] = facts | {
-            "rows": dict(zip(("train", "validation", "test"), totals, strict=True)),
+        result = {
+            **outline,
             "accuracy": pooled(figures, "accuracy"),
-            **({"auc": pooled(figures, "auc")} if len(cohort["classes"]) == 2 else {}),
+            **({"auc": pooled(figures, "auc")} if len(outline["classes"]) == 2 else {}),
             "by_party": figures,
-            "statuses": {"unchecked": totals[TEST]},
-            "blamed": [],
+            "statuses": {"unchecked": outline["rows"]["test"]},
+            **trainer.chain.findings(),
         }
-        for defense in trainer.chain.defenses:
-            result |= defense.findings()
         absent = standing.absent(party for party in job.party_names if party not in finished)
         return write_result(self._run, job, result, trainer, standing, absent, began)
 

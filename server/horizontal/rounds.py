@@ -41,11 +41,10 @@ class RoundTrainer(Progression):
         self.counts: dict[str, list[int]] = cohort["counts"]
         rows = {client: counts[0] for client, counts in self.counts.items()}
         self._timetable = timetable = Timetable(job, rows, seed)
-        super().__init__(job.train, timetable.steps_an_epoch, audit)
         self.ask, self._parties = ask, job.party_names
         facts = (cohort["classes"], sum(rows.values()), timetable.batch_size)
         setup = setup_for(job, *facts, derive_seed(seed, "defenses"), ask.device)
-        self.chain = Chain(job.defenses, setup)
+        super().__init__(job.train, timetable.steps_an_epoch, audit, Chain(job.defenses, setup))
         self._judge, *copies = (
             perceptron(setup.server_widths, derive_seed(seed, "top")).to(ask.device)
             for _ in range(len(rows) + 1)
@@ -160,10 +159,7 @@ class RoundTrainer(Progression):
                 for owner in np.unique(owners[flags])
             ]
 
-        gone = owners[~seen.batch.present[:, 0].cpu().numpy()]
-        rejected = np.bincount(gone, minlength=len(self._parties)).tolist()
-        by_class = [len(rows)] if received.labels is None else received.labels.bincount().tolist()
-        self.record_step(seen, by_class, dict(zip(self._parties, rejected, strict=True)), grouped)
+        self.record_step(received, seen, grouped)
 
     def evaluate(self, split: int) -> dict[str, dict[str, float]]:
         """Each client's own word on the current model, from a sample of a large split."""

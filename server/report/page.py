@@ -1,0 +1,115 @@
+"""Filling the page with a run's facts."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from securesplit.core.errors import InputError
+from securesplit.core.files import write_atomically
+from securesplit.server.chronicle import PICTURE_SIDE
+from securesplit.server.report import charts
+from securesplit.server.report.answers import Marked
+from securesplit.server.report.facts import (
+    Facts,
+    main_metric,
+    party_names,
+    read_facts,
+    rejected_shares,
+)
+from securesplit.server.report.verdict import Verdict, shown, verdict_of
+
+REPORT = "report.html"
+_MOST_LINES, _MOST_CLASSES = 6, 12
+
+
+def write_report(run: Path) -> Verdict:
+    facts = read_facts(run)
+    try:
+        marked = Marked.read(run, facts["classes"]) if facts["finished"] else None
+        verdict = verdict_of(facts, marked)
+        page = _template().render(
+            run=facts,
+            verdict=verdict,
+            marked=marked,
+            parties=party_names(facts),
+            metric=main_metric(facts),
+            rejected=rejected_shares(facts),
+            **_learning(facts),
+            **_flags(facts),
+            **_calibration(marked),
+        )
+    except (LookupError, TypeError, ValueError, jinja2.UndefinedError) as error:
+        raise InputError(f"The records in {run} are damaged ({error!r}). Restore them.") from error
+    write_atomically(run / REPORT, page.encode())
+    return verdict
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": _percent, "count": "{:,}".format}
+    environment.globals |= {"shown": shown, "frame": charts, "side": PICTURE_SIDE}
+    environment.globals["most_classes"] = _MOST_CLASSES
+    return environment.get_template("page.html")
+
+
+def _printable(value: Any) -> Any:
+    """A control character in a name could turn the text around it backwards."""
+    return "".join(c if c.isprintable() else " " for c in value) if type(value) is str else value
+
+
+def _percent(share: float | None) -> str:
+    if share is None:
+        return "n/a"
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def _learning(facts: Facts) -> dict[str, Any]:
+    def curve(key: str) -> charts.Points:
+        return [(epoch, entry[key]) for epoch, entry in enumerate(facts["history"], 1)]
+
+    losses = {"training": curve("train_loss"), "validation": curve("validation_loss")}
+    return {
+        "losses": charts.by_epoch(losses, percent=False),
+        "accuracies": charts.by_epoch({"validation": curve("validation_accuracy")}, percent=True),
+    }
+
+
+def _flags(facts: Facts) -> dict[str, Any]:
+    """The parties with the most rejected blocks by epoch, and all parties by class."""
+    shares, parties = rejected_shares(facts), party_names(facts)
+    if not any(shares.values()):
+        return {"flags": None, "flags_by_class": None}
+    worst = sorted(shares, key=lambda party: -shares[party])[:_MOST_LINES]
+    epochs = list(enumerate(facts["chronicle"]["by_epoch"], 1))
+    series = {
+        party: [(epoch, out[index] / sent[index]) for epoch, (sent, out) in epochs if sent[index]]
+        for index, party in enumerate(parties)
+        if party in worst
+    }
+    received, rejected = np.array(facts["chronicle"]["by_class"])
+    rates = rejected / np.maximum(received, 1)
+    classes = np.sort(np.argsort(-rates.max(1), stable=True)[:_MOST_CLASSES])
+    by_class = {facts["classes"][index]: rates[index].tolist() for index in classes}
+    return {
+        "flags": charts.by_epoch(series, percent=True, from_zero=True),
+        "flags_by_class": by_class if received.any() else None,
+    }
+
+
+def _calibration(marked: Marked | None) -> dict[str, Any]:
+    if marked is None:
+        return {}
+    points, gap = marked.calibration()
+    series = {"this model": points, "ideal": [(0.0, 0.0), (1.0, 1.0)]}
+    return {"calibration": charts.of_shares(series, "Probability given"), "calibration_gap": gap}

@@ -1,0 +1,120 @@
+"""The report's first sentence: is the model good, did anyone cheat, and what comes next."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Literal
+
+from securesplit.server.report.answers import Marked
+from securesplit.server.report.facts import Facts, main_metric, rejected_shares
+
+Tone = Literal["good", "warn", "bad"]
+
+# An attack counts as working from this far above its floor.
+_WORKING_ATTACK = 0.1
+# A party stands out when this share of its blocks is dropped, and this many times the median's.
+_STANDING_OUT, _TIMES_THE_MEDIAN = 0.1, 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    tone: Tone
+    clause: str
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: Tone
+    sentence: str
+
+
+def verdict_of(facts: Facts, marked: Marked | None) -> Verdict:
+    model = _model(facts, marked) if facts["finished"] else _unfinished(facts)
+    trust = _trust(facts)
+    worst = max(trust, model, key=lambda one: ("good", "warn", "bad").index(one.tone))
+    advice = worst.advice or model.advice or _how_to_go_on(facts)
+    return Verdict(worst.tone, f"{model.clause}, and {trust.clause}: {advice}.")
+
+
+def shown(metric: str, value: float) -> str:
+    return f"{value:.3f}" if metric == "auc" else f"{value:.1%}"
+
+
+def _unfinished(facts: Facts) -> Finding:
+    step = f"step {facts['steps']:,}"
+    if facts["error"]:
+        return Finding("bad", f"The run stopped at {step} with no model", "mend the cause below")
+    advice = "wait for it, or continue it with --resume if the server is no longer running"
+    return Finding("warn", f"The run has reached {step} and is not finished", advice)
+
+
+def _model(facts: Facts, marked: Marked | None) -> Finding:
+    metric = main_metric(facts)
+    value, rows = facts[metric], facts["rows"]["test"]
+    guessing = 1 / len(facts["classes"])
+    if marked:
+        held = marked.confusion.sum(1)
+        rows, guessing = (held.min(), 0.5) if metric == "auc" else (rows, held.max() / rows)
+    # Two standard errors. For AUC this bounds them, with the rarer class's rows as the sample.
+    margin = 2 * math.sqrt(value * (1 - value) / rows)
+    figure = f"{'AUC' if metric == 'auc' else 'accuracy'} {shown(metric, value)}"
+    if value <= guessing + margin:
+        return Finding(
+            "bad",
+            f"The model is no better than guessing ({figure})",
+            "do not use it, and check the labels, the ids and the columns",
+        )
+    if not ((facts["job"]["labels"] or {}).get("features") and "alone" in facts):
+        against = f", against {shown(metric, guessing)} by guessing" if marked else ""
+        return Finding("good", f"The model has learned ({figure}{against})")
+    alone = facts["alone"][metric]
+    figures = f"{figure}, against {shown(metric, alone)} alone"
+    if value <= alone + margin:
+        return Finding(
+            "warn",
+            f"The partners add nothing clear to your own columns ({figures})",
+            "test on more rows, or ask the partners for other columns",
+        )
+    return Finding("good", f"The partners make the model clearly better ({figures})")
+
+
+def _trust(facts: Facts) -> Finding:
+    if blamed := _names([finding["party"] for finding in facts.get("blamed", [])]):
+        return Finding(
+            "bad", f"{blamed} cheated", f"read the evidence below, and train again without {blamed}"
+        )
+    attack = facts.get("attack") or {}
+    if (attack.get("asr") or 0) > (attack.get("asr_floor") or 0) + _WORKING_ATTACK:
+        return Finding(
+            "bad",
+            f"the attack by {_names(attack['parties'])} works, with nobody blamed",
+            "do not use this model, and train again with other defenses",
+        )
+    if drifting := _names([finding["party"] for finding in facts.get("drifting", [])]):
+        clause = f"the data of {drifting} has shifted, which need not be cheating"
+        return Finding("warn", clause, f"ask {drifting} what changed")
+    shares = rejected_shares(facts)
+    bar = max(_STANDING_OUT, _TIMES_THE_MEDIAN * statistics.median(shares.values() or [0]))
+    if odd := _names([party for party, share in shares.items() if share > bar]):
+        clause = f"the defenses dropped far more from {odd} than from the others"
+        return Finding("warn", clause, f"ask {odd} why, before you use the model")
+    if (absent := _names([*facts["absent"]])) and facts["finished"]:
+        return Finding("warn", f"it was finished without {absent}", "see why under Parties")
+    # Only a defense that can name a party reports on drift.
+    if "drifting" in facts:
+        return Finding("good", "nobody was caught cheating")
+    if facts["job"]["mode"] != "vertical" and facts["job"]["defenses"]:
+        return Finding("good", "the defenses, which blame nobody in this mode, were on")
+    advice = "train with the default defenses before you rely on it"
+    return Finding("warn", "no defense was on that could name a cheat", advice)
+
+
+def _how_to_go_on(facts: Facts) -> str:
+    if facts["statuses"].keys() - {"unchecked", "partial"}:
+        return "put it to use, and review the answers that are marked suspect"
+    return "put it to use if that is good enough for your purpose"
+
+
+def _names(parties: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parties[:-1]), *parties[-1:]]))
