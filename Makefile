@@ -8,10 +8,12 @@ PACKAGES := app attacks client core defenses fed lab proto server
 FOLDERS := $(addsuffix /.,$(shell find $(PACKAGES) -type d -not -name __pycache__))
 INSTALL := $(BIN)/pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test lint test-compose proto bench
+.PHONY: install demo test lint test-compose proto bench
 
 demo: $(VENV)/installed
 	$(BIN)/securesplit demo
+
+install: $(VENV)/installed
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

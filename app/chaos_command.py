@@ -7,7 +7,6 @@ from typer import Argument, Option, echo
 
 from securesplit import flags
 from securesplit.core.errors import RunError
-from securesplit.flags import explained
 from securesplit.terminal import plain, showing_logs
 
 
@@ -25,7 +24,7 @@ def chaos(
     settings: flags.Settings = None,
 ) -> None:
     """Kill, freeze, disconnect and attack a run of your own, and check that it recovers."""
-    with explained(), showing_logs(verbose=True):
+    with showing_logs(verbose=True):
         from securesplit.api import new_run_folder
         from securesplit.core.job_file import parse_settings
         from securesplit.lab.chaos import run_chaos

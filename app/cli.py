@@ -44,7 +44,7 @@ def main() -> None:
     # gRPC would print a line of its own for every failed handshake.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # Importing torch makes a million objects, and searching them for cycles, at start and at
-    # exit, took a third of a short process's time.
+    # exit, takes a third of a short process's time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     with explained():

@@ -8,7 +8,6 @@ from typer import Argument, Option, echo
 
 from securesplit import flags
 from securesplit.core.errors import InputError
-from securesplit.flags import explained
 from securesplit.terminal import plain, showing_logs
 
 if TYPE_CHECKING:
@@ -23,30 +22,29 @@ def demo(
     ] = None,
 ) -> None:
     """Let one of four partners plant a backdoor, without and with the defenses."""
-    with explained():
-        from securesplit.api import new_run_folder
-        from securesplit.core.files import require_unused
-        from securesplit.core.job_file import load_job
-        from securesplit.lab.demo import DEMO_DEFENSES, demo_job
-        from securesplit.lab.runner import run_job
-        from securesplit.summary import print_comparison
+    from securesplit.api import new_run_folder
+    from securesplit.core.files import require_unused
+    from securesplit.core.job_file import load_job
+    from securesplit.lab.demo import DEMO_DEFENSES, demo_job
+    from securesplit.lab.runner import run_job
+    from securesplit.summary import print_comparison
 
-        out = out or new_run_folder("demo")
-        require_unused(out)
-        attack = demo_job(None)["attack"]
-        echo(
-            "Four partners each hold a quarter of the pixels of handwritten digits. "
-            f"{attack['parties'][0]} plants a backdoor\nthat turns any digit into "
-            f"a {attack['target']}. Each run is a server and four client processes."
-        )
-        results = {}
-        for number, defense in enumerate(DEMO_DEFENSES, 1):
-            title = _DEMO_TITLES[defense]
-            echo(f"Run {number} of {len(DEMO_DEFENSES)}: {title}", err=True)
-            with showing_logs(verbose=False):
-                results[title] = run_job(load_job(demo_job(defense)), out / (defense or "none"))
-        print_comparison(results)
-        echo(f"The runs are in {out}.")
+    out = out or new_run_folder("demo")
+    require_unused(out)
+    attack = demo_job(None)["attack"]
+    echo(
+        "Four partners each hold a quarter of the pixels of handwritten digits. "
+        f"{attack['parties'][0]} plants a backdoor\nthat turns any digit into "
+        f"a {attack['target']}. Each run is a server and four client processes."
+    )
+    results = {}
+    for number, defense in enumerate(DEMO_DEFENSES, 1):
+        title = _DEMO_TITLES[defense]
+        echo(f"Run {number} of {len(DEMO_DEFENSES)}: {title}", err=True)
+        with showing_logs(verbose=False):
+            results[title] = run_job(load_job(demo_job(defense)), out / (defense or "none"))
+    print_comparison(results)
+    echo(f"The runs are in {out}.")
 
 
 def split(
@@ -76,12 +74,11 @@ def run(
     resume: flags.Resume = False,
 ) -> None:
     """Train a job here, with the server and each party as a process of its own."""
-    with explained():
-        from securesplit import api
-        from securesplit.core.job_file import parse_settings
+    from securesplit import api
+    from securesplit.core.job_file import parse_settings
 
-        overrides = parse_settings(settings or [])
-        api.run(job, out, overrides=overrides, in_process=in_process, resume=resume)
+    overrides = parse_settings(settings or [])
+    api.run(job, out, overrides=overrides, in_process=in_process, resume=resume)
 
 
 def score(
@@ -133,6 +130,8 @@ def predict(
         if out.is_dir() or (out.exists() and not overwrite):
             raise InputError(f"{out} already exists. Choose another --out, or add --overwrite.")
         if folder and not (server or ids):
+            if columns or identity or insecure:
+                flags.log.warning("--columns, --identity and --insecure are for --server only.")
             classes, rows = _ask_folder(folder, _named_files(data or []))
         elif server and ids and not (folder or data):
             classes, rows = _ask_server(server, ids, columns, identity, insecure)

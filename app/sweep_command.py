@@ -38,7 +38,7 @@ def sweep(
     ] = None,
 ) -> None:
     """Run a grid of jobs and seeds, and write its tables and plots."""
-    with flags.explained(), showing_logs(verbose=False):
+    with showing_logs(verbose=False):
         from securesplit.core.job_file import parse_settings
         from securesplit.lab.sweep.local_workers import LocalWorkers
         from securesplit.lab.sweep.ray_workers import RayWorkers

@@ -92,7 +92,8 @@ class HostileStream(Stream):
             if due or self.hello.purpose == "serve":
                 log.info("%s: %s.", STRIKING, attack.name)
                 attack.armed = True
-        return message
+        # Its tricks are played on blocks in full, which a server takes whatever it asked for.
+        return replace(message, bits=0) if isinstance(message, m.Embed) else message
 
     async def send(self, message: m.FromParty) -> None:
         if isinstance(message, m.Hello):

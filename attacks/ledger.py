@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from torch import Tensor
 
 from securesplit.core.errors import InputError
-from securesplit.core.storage import load_state, save_state
+from securesplit.core.storage import load_record, save_state
 
 FILE = "ledger.safetensors"
 
@@ -64,7 +64,4 @@ class Ledger:
                 f"{folder} holds no ledger. Name the --out folder of an attacker that has "
                 "finished its run."
             )
-        try:
-            return cls(**load_state(folder / FILE, "ledger"))
-        except TypeError as error:
-            raise InputError(f"{folder / FILE} is damaged ({error}). Restore it.") from error
+        return load_record(cls, folder / FILE, "ledger")

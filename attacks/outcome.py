@@ -6,8 +6,7 @@ from typing import Self
 
 from torch import Tensor
 
-from securesplit.core.errors import InputError
-from securesplit.core.storage import load_state, save_state
+from securesplit.core.storage import load_record, save_state
 
 FILE = "outcome.safetensors"
 _KIND = "attacker's outcome"
@@ -33,7 +32,4 @@ class Outcome:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        try:
-            return cls(**load_state(folder / FILE, _KIND))
-        except TypeError as error:
-            raise InputError(f"{folder / FILE} is damaged ({error}). Restore it.") from error
+        return load_record(cls, folder / FILE, _KIND)

@@ -1,14 +1,10 @@
-"""What a partner lets its client do, and the record of what it sent."""
+"""What a partner lets its client do."""
 
-import datetime
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 from securesplit.core import limits
 from securesplit.core.errors import InputError, ProtocolError
-from securesplit.core.files import append_line
 from securesplit.core.job import Model, Recovery, Train
 from securesplit.core.storage import State
 from securesplit.proto.messages import PROTOCOL, RUN_ID, Welcome, quotable
@@ -130,8 +126,3 @@ def describe(welcome: Welcome) -> str:
         f"client sends {welcome.embedding} numbers, from {front}hidden layers "
         f"{list(welcome.hidden)} trained at rate {welcome.learning_rate:g}."
     )
-
-
-def record_sent(folder: Path, what: str, **details: Any) -> None:
-    time = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    append_line(folder / "sent.jsonl", {"format": 1, "time": time, "sent": what, **details})

@@ -56,7 +56,7 @@ class Hook:
         return self.embed(rows)
 
     def observe(self, rows: Tensor, gradient: Tensor) -> None:
-        """See the gradient for the last `train`, before it is applied."""
+        """Vertical: see the gradient for the last `train`, before it is applied."""
 
     def evaluate(self, rows: Tensor) -> Tensor:
         """What to send for validation, calibration and test rows."""

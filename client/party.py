@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from securesplit.client import learner
 from securesplit.client.catalog import OwnCatalog
+from securesplit.client.folder import stored_design, stored_model
 from securesplit.client.hook import Hook
-from securesplit.client.learner import Learner
+from securesplit.client.learner import Learner, new_design
 from securesplit.client.member import Member, out_of_turn
 from securesplit.client.settings import PartySettings
 from securesplit.core.errors import Diverged
@@ -44,7 +44,7 @@ class Party(Member):
 
     def _take_up_folder(self) -> None:
         settings, folder = self.settings, self.settings.folder
-        stored = learner.stored_model(folder) if settings.serving else learner.stored_design(folder)
+        stored = stored_model(folder) if settings.serving else stored_design(folder)
         if stored is None:
             return
         settings.require_owner(stored)
@@ -123,7 +123,7 @@ class Party(Member):
     def _begin(self, welcome: m.Welcome, train_rows: Tensor) -> None:
         self._require_untrained()
         settings = self.settings
-        design = learner.new_design(settings.name, welcome, self._features, train_rows, self._seed)
+        design = new_design(settings.name, welcome, self._features, train_rows, self._seed)
         self._learner = Learner(design, self._features, self._hook, settings.folder, self._device)
         self._learner.save_design()
         self._awaiting = None

@@ -8,8 +8,8 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
+from securesplit.client.folder import has_model, stored_model
 from securesplit.client.hook import Hook
-from securesplit.client.learner import has_model, stored_model
 from securesplit.client.member import Member
 from securesplit.client.party import Party
 from securesplit.client.session import Session, Unreachable

@@ -1,10 +1,12 @@
 """What a client is started with."""
 
+import datetime
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from securesplit.client.consent import Consent, record_sent
+from securesplit.client.consent import Consent
 from securesplit.core.errors import InputError
+from securesplit.core.files import append_line
 from securesplit.core.job import Device, Mode
 from securesplit.core.read_options import ReadOptions
 from securesplit.core.storage import State
@@ -38,7 +40,9 @@ class PartySettings:
 
     def record_sent(self, what: str, **details: object) -> None:
         if self.record:
-            record_sent(self.folder, what, **details)
+            time = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+            entry = {"format": 1, "time": time, "sent": what, **details}
+            append_line(self.folder / "sent.jsonl", entry)
 
     def require_owner(self, stored: State) -> None:
         if stored["party"] != self.name:

@@ -25,10 +25,14 @@ def open_store() -> duckdb.DuckDBPyConnection:
 def bound_memory(database: duckdb.DuckDBPyConnection, file_bytes: int, columns: int) -> None:
     """As text, cells take three times the room of the model's inputs. Those of a large file
     overflow into a private folder, which goes when the database does."""
-    if file_bytes > _SMALL_FILE:
+    if file_bytes <= _SMALL_FILE:
+        return
+    try:
         folder = tempfile.mkdtemp(prefix="securesplit-cells-")
-        weakref.finalize(database, shutil.rmtree, folder, ignore_errors=True)
-        database.execute("SET temp_directory = ?", [folder])
-        # Each thread needs buffers of its own within the limit.
-        database.execute("SET threads = 2")
-        database.execute(f"SET memory_limit = '{_BASE_MIB + _COLUMN_MIB * columns}MiB'")
+    except OSError:
+        return  # With nowhere to write, they stay in memory.
+    weakref.finalize(database, shutil.rmtree, folder, ignore_errors=True)
+    database.execute("SET temp_directory = ?", [folder])
+    # Each thread needs buffers of its own within the limit.
+    database.execute("SET threads = 2")
+    database.execute(f"SET memory_limit = '{_BASE_MIB + _COLUMN_MIB * columns}MiB'")

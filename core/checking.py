@@ -1,6 +1,7 @@
 """How a table would be read, with everything that is wrong with it at once."""
 
 import dataclasses
+import logging
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +12,9 @@ from securesplit.core.errors import InputError
 from securesplit.core.preprocessing import TableEncoder
 from securesplit.core.tables import Table, listing
 
-_EXAMPLES = 4
+log = logging.getLogger(__name__)
+
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,9 @@ def check_table(table: Table, label: str | None) -> Checked:
             found[error.column] = Reading(error.column, f"{kinds.pop(error.column)}, unreadable")
     used: list[str] = []
     try:
-        features = dataclasses.replace(table, columns=[*kinds])
-        encoder = TableEncoder.fit(features, np.arange(len(table.ids)))
-        used, checked.summary = encoder.names, encoder.summary()
+        rows = np.arange(len(table.ids))
+        encoder = TableEncoder.fit(table, rows, [*kinds] if table.columns else None)
+        used, checked.summary = encoder.names, encoder.summary() if kinds else ""
     except InputError as error:
         # There is nothing to learn from, which a label file does not need.
         if not (label or checked.problems):
@@ -64,10 +67,12 @@ def check_table(table: Table, label: str | None) -> Checked:
 
 def _label(table: Table, column: str, problems: list[str]) -> Reading:
     try:
-        found = find_classes(table, column, "--label")
+        found = find_classes(table, column, "--label", least=1)
     except InputError as error:
         problems.append(str(error))
         return Reading(column, "label, unusable")
+    if len(found.classes) == 1:
+        log.warning("%s: %r has a single class, and training needs two.", table.path, column)
     counts = np.bincount(found.targets + 1, minlength=len(found.classes) + 1)
     return Reading(
         column, "label", int(counts[0]), _commonest(list(found.classes), counts[1:].tolist())

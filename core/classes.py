@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,12 +45,14 @@ def find_classes(table: Table, column: str, setting: str, least: int = 2) -> Lab
         logger.warning(
             "%s: %d other spellings in %r were joined to their classes.", table.path, merged, column
         )
-    order = sorted(names)
-    if all(map(_is_integer, order)):
-        order.sort(key=int)
+    order = class_order(names)
     positions = {key: position for position, key in enumerate(order)}
     targets = np.array([positions.get(key, -1) for key in keys], np.int64)[codes]
     return LabelTable(table, tuple(names[key] for key in order), targets)
+
+
+def class_order(keys: Collection[str]) -> list[str]:
+    return sorted(sorted(keys), key=int if all(map(_is_integer, keys)) else str)
 
 
 def _is_integer(text: str) -> bool:

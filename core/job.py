@@ -178,6 +178,8 @@ class Job(Options):
             raise ValueError(
                 f"the mode '{self.mode}' has no partition '{partition}'. Use 'random'."
             )
+        if self.dataset and self._is_set("dataset.alpha") and self.dataset.partition != "dirichlet":
+            raise ValueError("dataset.alpha needs 'partition: dirichlet'. Set that, or remove it.")
         if self.mode == "splitfed" and FED_SERVER in self.parties:
             raise ValueError(f"'{FED_SERVER}' is the fed server's name. Rename the party.")
         if self.mode == "u-shaped" and not self.model.top:

@@ -47,6 +47,13 @@ def image_model(
     return nn.Sequential(convolutions, bottom_model(convolutions.outputs, hidden, embedding, seed))
 
 
+def start_at_prior(model: nn.Module, counts: Tensor) -> None:
+    """Begin by answering with the class frequencies, so that rare classes cost no epochs."""
+    *_, bias = model.parameters()
+    prior = (counts + 1.0).log()
+    bias.detach().copy_(prior - prior.mean())
+
+
 def copy_of_weights(model: nn.Module) -> dict[str, Tensor]:
     return {name: weights.clone() for name, weights in model.state_dict().items()}
 
@@ -90,12 +97,6 @@ class TopModel(nn.Module):
             self.own = bottom_model(own_inputs, model.bottom, model.embedding, seed + 1)
             inputs += model.embedding
         self.head = perceptron([inputs, *model.top, classes], seed)
-
-    def start_at_prior(self, counts: Tensor) -> None:
-        """Begin by answering with the class frequencies, so that rare classes cost no epochs."""
-        *_, bias = self.head.parameters()
-        prior = (counts + 1.0).log()
-        bias.detach().copy_(prior - prior.mean())
 
     def head_inputs(self, blocks: Tensor, keep: Tensor, own: Tensor) -> Tensor:
         parts = [merge_blocks(blocks, keep, self.merge), (~keep).to(blocks.dtype)]

@@ -25,6 +25,7 @@ _NORMAL = NormalDist()
 _QUANTILES = [0, *(_NORMAL.cdf(score) for score in np.linspace(-3, 3, 49)), 1]
 # Keeps differences between values finite.
 _HUGE = 1e150
+_TYPOGRAPHIC = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u2013\u2014", '\'\'"""--')
 _DAY = 86_400
 _WEEK, _YEAR = 7 * _DAY, round(365.2425 * _DAY)
 
@@ -147,8 +148,16 @@ class TableEncoder:
         return cls(columns, state["left_out"], state["missing"])
 
 
+def _plain(category: str) -> str:
+    """Word processors and phones curl quotes and lengthen dashes as one types."""
+    return category.translate(_TYPOGRAPHIC)
+
+
 def _fit_categories(reader: Columns, name: str, rows: NDArray[Any]) -> _Column:
-    categories, codes = reader.categories(name)
+    spelled, codes = reader.categories(name)
+    categories = sorted({_plain(category) for category in spelled})
+    places = {category: place for place, category in enumerate(categories)}
+    codes = np.array([places[_plain(category)] for category in spelled])[codes]
     counts = np.bincount(codes[rows], minlength=len(categories))
     distinct = np.count_nonzero(counts)
     filled = len(rows) - (counts[0] if categories[0] == "" else 0)
@@ -169,7 +178,9 @@ def _encode_categories(
 ) -> None:
     categories, codes = reader.categories(name)
     known = {category: slot for slot, category in enumerate(column.categories)}
-    slots = np.array([known.get(category, -1) for category in categories])[codes]
+    # A stored model may know a curled spelling, and then that keeps its own input.
+    known = {_plain(category): slot for category, slot in known.items()} | known
+    slots = np.array([known.get(one, known.get(_plain(one), -1)) for one in categories])[codes]
     block[slots >= 0, slots[slots >= 0]] = 1
     empty = (codes == 0) & (categories[0] == "")
     if unknown := np.count_nonzero((slots < 0) & ~empty):

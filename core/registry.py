@@ -17,7 +17,7 @@ class Registry(Generic[T]):
     def __init__(
         self, kind: str, base: type[T], first: Mapping[str, str], later: Mapping[str, str]
     ) -> None:
-        """An entry point keeps a name that was built in only `later`, as it had it first."""
+        """An entry point may take over a name in `later`, but not one in `first`."""
         self._kind = kind
         self._base = base
         self._first = first

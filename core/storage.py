@@ -3,8 +3,9 @@
 import json
 import os
 import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors
 import safetensors.torch
@@ -14,6 +15,8 @@ from securesplit.core.errors import InputError
 from securesplit.core.files import write_atomically
 
 FORMAT = 1
+
+T = TypeVar("T")
 
 # Dicts with text keys and lists, nested freely, of tensors and JSON values.
 State = dict[str, Any]
@@ -69,6 +72,14 @@ def load_state(path: Path, kind: str) -> State:
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Restore it.") from error
     return state
+
+
+def load_record(record: Callable[..., T], path: Path, kind: str) -> T:
+    """A dataclass whose fields were saved as a state."""
+    try:
+        return record(**load_state(path, kind))
+    except TypeError as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it.") from error
 
 
 def _checksum(values: str, tensors: dict[str, torch.Tensor]) -> str:

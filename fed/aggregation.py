@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from securesplit.client.consent import Consent, Objection
+from securesplit.client.folder import save_design, save_model, stored_design
 from securesplit.client.horizontal.editor import Inbox, first_model
-from securesplit.client.learner import save_design, save_model, stored_design
 from securesplit.client.member import Member, out_of_turn
 from securesplit.core import limits
 from securesplit.core.errors import InputError
@@ -18,7 +18,7 @@ from securesplit.core.seeds import derive_seed, fresh_seed
 from securesplit.core.storage import State
 from securesplit.defenses import Round
 from securesplit.proto import messages as m
-from securesplit.server.chain import Chain, aggregators
+from securesplit.server.chain import Chain, aggregator_name, aggregators
 from securesplit.server.horizontal.setup import setup_for
 
 
@@ -61,7 +61,7 @@ class FedServer(Member):
 
     def _agree(self, welcome: m.Welcome, classes: tuple[str, ...]) -> m.Sealed:
         self._require_untrained()
-        ours = ",".join(defense.name for defense in aggregators(self._job))
+        ours = aggregator_name(self._job)
         if welcome.aggregator != ours:
             raise Objection(
                 f"The fed server's job aggregates by '{ours or 'mean'}', and the main server's by "

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from securesplit.client.learner import has_model, stored_model
+from securesplit.client.folder import has_model, stored_model
 from securesplit.core.files import read_json
 from securesplit.core.storage import load_state
 from securesplit.lab.chaos_scenario import Fault, Scenario

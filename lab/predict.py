@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from securesplit.client.consent import Consent
+from securesplit.client.folder import stored_model
 from securesplit.client.hook import Hook
 from securesplit.client.horizontal.finished import holds_whole_model, predict_files, predict_own
-from securesplit.client.learner import stored_model
 from securesplit.client.party import Party
 from securesplit.client.settings import PartySettings
 from securesplit.core.errors import InputError

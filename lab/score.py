@@ -13,7 +13,7 @@ from torch import Tensor
 
 from securesplit.attacks import guesses, ledger
 from securesplit.attacks.ledger import Ledger
-from securesplit.client.learner import stored_design
+from securesplit.client.folder import stored_design
 from securesplit.core.errors import InputError
 from securesplit.core.files import read_json, write_json
 from securesplit.core.options import suggest
@@ -25,7 +25,7 @@ from securesplit.lab.separation import separation
 from securesplit.server.audit import read_steps
 from securesplit.server.predictor import Predictor
 from securesplit.server.records import Rows, load_test_batch, read_rows
-from securesplit.server.report.page import write_report
+from securesplit.server.report.page import as_a_sideline, write_report
 from securesplit.server.result import RESULT
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,8 @@ def score(run: Path, ledgers: Sequence[Path]) -> dict[str, Any]:
         result["detection"] |= detection
         result |= {"attack": attack} if attack else {}
     write_json(run / RESULT, result)
-    write_report(run)
+    with as_a_sideline():
+        write_report(run)
     return result
 
 
@@ -152,8 +153,8 @@ def _attack(predictor: Predictor, test: Batch, books: list[Ledger], rows: Rows) 
         triggered = triggered.take(aimed_at)
 
     labels = test.labels[aimed_at]
-    before = predictor.answer(_as_request(untriggered)).predicted
-    after = predictor.answer(_as_request(triggered))
+    before = predictor.answer(untriggered).predicted
+    after = predictor.answer(triggered)
 
     def succeeds(predicted: Tensor) -> Tensor:
         return predicted != labels if target is None else predicted == target
@@ -172,7 +173,7 @@ def _attack(predictor: Predictor, test: Batch, books: list[Ledger], rows: Rows) 
     if first.found_blocks is not None:
         weaker = [replace(book, blocks=book.found_blocks) for book in books]
         _, at_found = _replays(test, test_ids, weaker, predictor.parties)
-        answers = predictor.answer(_as_request(at_found.take(aimed_at))).predicted
+        answers = predictor.answer(at_found.take(aimed_at)).predicted
         particular = {
             "mode": first.options["mode"],
             "found_magnitude": first.found_magnitude,
@@ -198,10 +199,6 @@ def _attack(predictor: Predictor, test: Batch, books: list[Ledger], rows: Rows) 
         "target_recall": None if target is None else _mean(before[test.labels == target] == target),
         "warnings": warnings,
     }
-
-
-def _as_request(batch: Batch) -> Batch:
-    return replace(batch, rows=None, labels=None)
 
 
 def _replays(

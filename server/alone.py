@@ -5,7 +5,7 @@ import math
 import torch
 from torch.nn.functional import cross_entropy
 
-from securesplit.core.models import copy_of_weights, perceptron
+from securesplit.core.models import copy_of_weights, perceptron, start_at_prior
 from securesplit.core.optimizer import Adam
 from securesplit.core.quality import quality
 from securesplit.core.seeds import derive_seed
@@ -28,12 +28,13 @@ def quality_alone(joint: Predictor, cohort: Cohort, epochs: int) -> dict[str, fl
         for rows in map(torch.from_numpy, (cohort.train, cohort.validation, cohort.test))
     )
     classes, layers, settings = len(joint.classes), joint.job.model, joint.job.train
+    counts = train[1].bincount(minlength=classes)
     if not cohort.own.shape[1]:
-        shares = train[1].bincount(minlength=classes) / len(train[1])
-        return quality(shares.repeat(len(test[1]), 1), test[1])
+        return quality((counts / counts.sum()).repeat(len(test[1]), 1), test[1])
     seed = derive_seed(joint.design["seed"], "alone")
     widths = [cohort.own.shape[1], *layers.bottom, layers.embedding, *layers.top, classes]
     model = perceptron(widths, seed).to(joint.device)
+    start_at_prior(model, counts)
     optimizer = Adam(model, settings.learning_rate)
     lowest, best, best_epoch = math.inf, copy_of_weights(model), 0
     for epoch in range(min(epochs, math.ceil(_MOST_ROWS / len(train[1])))):

@@ -72,6 +72,11 @@ def aggregators(job: Job) -> list[Named]:
     return [defense for defense in job.defenses if _aggregates(defense.name)]
 
 
+def aggregator_name(job: Job) -> str:
+    """As the handshake gives it: empty for the mean, and outside splitfed."""
+    return ",".join(one.name for one in aggregators(job)) if job.mode == "splitfed" else ""
+
+
 class Chain:
     def __init__(self, named: Sequence[Named], setup: Setup) -> None:
         self.setup = setup

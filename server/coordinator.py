@@ -87,7 +87,7 @@ class Coordinator:
             self._reporter.update()
             return result
         except SecureSplitError as error:
-            self._reporter.note_failure(error)
+            self._reporter.update(str(error))
             if keep_parties and isinstance(error, Stopped):
                 goodbye = COME_BACK
             # Other messages may quote an id, a label or a path.

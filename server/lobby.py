@@ -14,7 +14,7 @@ from securesplit.proto.messages import (
     quotable,
     wire_mode,
 )
-from securesplit.server.chain import aggregators
+from securesplit.server.chain import aggregator_name
 from securesplit.server.link import Link
 
 
@@ -35,9 +35,7 @@ def welcome_to(job: Job, run_id: str, serving: bool) -> Welcome:
         architecture="" if job.model.architecture == "dense" else job.model.architecture,
         mode=wire_mode(job.mode),
         top=() if job.mode == "vertical" else job.model.top,
-        aggregator=",".join(defense.name for defense in aggregators(job))
-        if job.mode == "splitfed"
-        else "",
+        aggregator=aggregator_name(job),
     )
 
 

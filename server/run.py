@@ -20,7 +20,7 @@ from securesplit.server.lobby import COME_BACK, REPLACED, Lobby, welcome_to
 from securesplit.server.own_columns import OwnColumns
 from securesplit.server.predict_call import PredictCall
 from securesplit.server.predictor import Predictor
-from securesplit.server.report.page import write_report
+from securesplit.server.report.page import as_a_sideline, write_report
 from securesplit.server.result import RESULT
 from securesplit.server.stopping import Stopped, StopRequest
 
@@ -47,7 +47,8 @@ def train(
             if not finished:
                 return coordinator.run(keep_parties)
             log.info("The run is finished already; telling any party that has not heard.")
-            write_report(run)
+            with as_a_sideline():
+                write_report(run)
             time.sleep(_FAREWELL_SECONDS)
             return read_json(run / RESULT)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from securesplit.core.models import copy_of_weights
+from securesplit.core.models import copy_of_weights, start_at_prior
 from securesplit.core.optimizer import Adam
 from securesplit.core.seeds import generator
 from securesplit.core.storage import State
@@ -35,7 +35,7 @@ class Trainer(Progression):
         self._best: dict[str, Tensor] | None = None
         self._order = (-1, np.empty(0, np.int64))
         labels = join.cohort.labels[: len(join.cohort.train)]
-        model.top.start_at_prior(labels.bincount(minlength=len(model.classes)))
+        start_at_prior(model.top.head, labels.bincount(minlength=len(model.classes)))
 
     def take_step(self) -> dict[str, str]:
         """Nothing changes unless every embedding arrives. Returns the parties to exclude."""

@@ -4,7 +4,7 @@ import numpy as np
 import yaml
 from support import write_csv
 
-from securesplit.client.learner import stored_model
+from securesplit.client.folder import stored_model
 from securesplit.lab.layout import party_folder
 
 NAMES = ("north", "south", "east")

@@ -15,6 +15,13 @@ import yaml
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "securesplit"]
+# The Makefile, with the environment that runs the tests taken as installed.
+MAKE = [
+    "make",
+    f"--file={ROOT}/Makefile",
+    f"VENV={sys.prefix}",
+    f"--old-file={sys.prefix}/installed",
+]
 
 
 def write_csv(path, header, rows):

@@ -8,7 +8,7 @@ from support import audit_events, read_csv, write_lender
 
 import securesplit
 from securesplit import InputError
-from securesplit.client.learner import stored_model
+from securesplit.client.folder import stored_model
 from securesplit.core.job import Model, Named
 from securesplit.core.models import TopModel, bottom_model
 from securesplit.core.options import Options

@@ -22,7 +22,7 @@ def rows():
 
 def test_each_column_is_shown_as_it_will_be_read(tmp_path):
     path = write_csv(tmp_path / "own.csv", HEADER, rows())
-    options = ReadOptions.from_flags(["categories=zip", "ignore=secret"])
+    options = ReadOptions.from_flags(["categories=zip,late", "ignore=secret"])
     checked = check_table(read_table(path, "id", options), "late")
     read_as = [reading.read_as for reading in checked.readings]
     assert checked.readings[1:4] == [

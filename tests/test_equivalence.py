@@ -6,10 +6,10 @@ from support import processes_naming, read_csv, write_lender
 from torch import nn
 
 import securesplit
-from securesplit.client.learner import stored_model
+from securesplit.client.folder import stored_model
 from securesplit.core.features import read_features
 from securesplit.core.job_file import load_job
-from securesplit.core.models import bottom_model
+from securesplit.core.models import bottom_model, start_at_prior
 from securesplit.core.preprocessing import TableEncoder
 from securesplit.core.tables import read_table
 from securesplit.server.predictor import Predictor
@@ -67,7 +67,7 @@ def test_a_networked_run_learns_the_weights_of_one_ordinary_model(networked):
     own = TableEncoder.from_state(finished.design["own"]).encode(table)
     inputs.append(in_run_order(table.ids, own))
     top = Predictor(job, finished.design, torch.device("cpu")).top
-    top.start_at_prior(labels.bincount())
+    start_at_prior(top.head, labels.bincount())
 
     model = Ordinary(bottoms, top)
     first = model.bank[0].weight.clone()

@@ -16,9 +16,10 @@ from torch.nn.functional import cross_entropy
 
 import securesplit
 from securesplit import InputError
+from securesplit.client.consent import Consent
+from securesplit.client.folder import stored_design
 from securesplit.client.hook import Hook
 from securesplit.client.horizontal.party import HorizontalParty
-from securesplit.client.learner import stored_design
 from securesplit.core.halves import weights_of, whole_model
 from securesplit.core.job_file import load_job
 from securesplit.core.models import perceptron
@@ -26,6 +27,7 @@ from securesplit.core.optimizer import Adam
 from securesplit.core.sealing import Keyring
 from securesplit.core.seeds import derive_seed
 from securesplit.core.storage import load_state
+from securesplit.lab import in_process
 from securesplit.lab.cluster import Cluster
 from securesplit.lab.in_process import train_in_process
 from securesplit.lab.process import SERVER
@@ -357,3 +359,9 @@ def test_a_client_of_another_mode_or_without_keys_is_told_what_to_change(tmp_pat
     for more, message in (([], "runs the mode 'splitfed'"), (["--mode=splitfed"], "certs seal")):
         done = command("client", *flags, *more)
         assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_a_client_sends_no_more_people_than_it_agreed_to(tmp_path, monkeypatch):
+    monkeypatch.setattr(in_process, "Consent", lambda **_: Consent(max_ids=50))
+    with pytest.raises(InputError, match="more than the 50 ids"):
+        run(write_branches(tmp_path, "splitfed"), tmp_path / "run")

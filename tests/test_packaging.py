@@ -5,7 +5,7 @@ import subprocess
 import sys
 import zipfile
 
-from support import ROOT
+from support import MAKE, ROOT
 
 from securesplit.proto.generate import generate
 
@@ -47,12 +47,12 @@ def test_a_wheel_holds_every_module_under_one_name_and_runs_the_demo(tmp_path):
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
         wheel.extractall(tmp_path / "site")
 
-    def python(*arguments):
+    def output(*arguments):
         variables = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
         done = subprocess.run(
-            [sys.executable, *arguments],
+            arguments,
             env=variables,
-            cwd=tmp_path,
+            cwd=source,
             capture_output=True,
             text=True,
             timeout=550,
@@ -60,10 +60,12 @@ def test_a_wheel_holds_every_module_under_one_name_and_runs_the_demo(tmp_path):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    assert python("-c", "import securesplit; print(securesplit.__file__)").startswith(str(tmp_path))
-    assert "Honest blocks dropped" in python("-m", "securesplit", "demo", "--out", "demo")
+    where = output(sys.executable, "-c", "import securesplit; print(securesplit.__file__)")
+    assert where.startswith(str(tmp_path / "site"))
+    assert "Honest blocks dropped" in output(*MAKE, "demo")
+    (demo,) = source.glob("runs/demo-*")
     bare, filtered, guarded = (
-        json.loads((tmp_path / "demo" / name / "result.json").read_text())
+        json.loads((demo / name / "result.json").read_text())
         for name in ("none", "securesplit", "quorum")
     )
     assert bare["attack"]["asr"] >= 0.8

@@ -92,3 +92,16 @@ def test_no_columns_asked_for_and_none_usable(table):
     assert TableEncoder.fit(dull, np.arange(2), []).encode(dull).shape == (2, 0)
     with pytest.raises(InputError, match="no column to learn from"):
         fit(dull)
+
+
+def test_curled_quotes_and_long_dashes_make_no_new_category(table):
+    plain, curled = ["it's", "a-b", "c"] * 2, ["it\u2019s", "a\u2013b", "c", "it's", "a-b", "c"]
+    wanted = fit(table(kind=plain)).encode(table(kind=plain)).tolist()
+    for trained in (plain, curled):
+        assert fit(table(kind=trained)).encode(table(kind=curled)).tolist() == wanted
+
+
+def test_a_stored_model_keeps_its_input_for_a_curled_spelling(table):
+    state = fit(table(kind=["a", "b"])).state()
+    state["columns"][0]["categories"] = both = ["it's", "it\u2019s"]
+    assert TableEncoder.from_state(state).encode(table(kind=both)).tolist() == [[1, 0], [0, 1]]

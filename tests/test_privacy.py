@@ -10,7 +10,7 @@ from support import background, free_address, read_csv, write_csv, write_lender
 from wiretap import wiretap
 
 import securesplit
-from securesplit.client.learner import stored_model
+from securesplit.client.folder import stored_model
 from securesplit.core.features import read_features
 from securesplit.core.matching import _digests, _to_curve
 from securesplit.core.read_options import ReadOptions

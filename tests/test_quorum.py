@@ -17,6 +17,7 @@ from securesplit.core.storage import load_state, save_state
 from securesplit.defenses import Batch, Setup
 from securesplit.defenses.quorum import answers, history, masking
 from securesplit.defenses.quorum.defense import Quorum, QuorumOptions
+from securesplit.defenses.quorum.drift import Baseline
 
 MERGES = ["concat", "mean", "max", "min", "median"]
 DEVICES = [
@@ -432,3 +433,19 @@ def test_a_restored_state_takes_the_same_decisions(tmp_path, device):
 def test_strict_answers_need_three_parties():
     with pytest.raises(InputError, match="3 parties or more"):
         World(parties=2).quorum(strict=True)
+
+
+def test_a_rare_direction_that_the_held_out_rows_lack_is_no_drift():
+    random = torch.Generator().manual_seed(0)
+    held_out, new = (torch.randn(1, rows, 32, generator=random) for rows in (300, 800))
+    held_out[:, :, 2:] = new[:, 4:, 2:] = 0
+    new[:, :4, 2] = 100
+
+    def drifts(points):
+        present = torch.ones(points.shape[:2], dtype=torch.bool)
+        return bool(baseline.evidence(points, present, ~present, 0.02)[0])
+
+    baseline = Baseline.fit(held_out, torch.ones(1, 300, dtype=torch.bool))
+    assert not drifts(new)
+    new[:, :160, 2] = 100
+    assert drifts(new)

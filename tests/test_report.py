@@ -7,6 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
+from branches import MODES, write_branches
 from playwright.sync_api import sync_playwright
 from sklearn import metrics
 from support import ROOT, audit_events, command, read_csv, wait_until, write_csv, write_lender
@@ -28,6 +29,25 @@ class Breaks(Defense):
         if batch.step == 45:
             raise securesplit.RunError(f"The disk of {MARKUP} is on fire.")
         return Verdict(keep=batch.present)
+
+
+class Late(Defense):
+    steps = 0
+
+    def inspect(self, batch):
+        self.steps += 1
+        return Verdict(keep=batch.present)
+
+    def findings(self):
+        if not self.steps:
+            raise ZeroDivisionError("division by zero")
+        return {"blamed": [{"party": "bank", "class": "late"}]}
+
+    def state(self):
+        return {"steps": self.steps}
+
+    def load_state(self, state):
+        self.steps = state["steps"]
 
 
 def train(job, out, **overrides):
@@ -158,8 +178,18 @@ def test_calibration_finds_an_overconfident_model():
         ({"auc": 0.8, "alone": {"auc": 0.79}}, "warn", "add nothing clear"),
         ({"drifting": [{"party": "bank"}]}, "warn", "ask bank what changed"),
         ({"absent": {"telco": "it left"}}, "warn", "finished without telco"),
-        ({"attack": {"parties": ["bank"], "asr": 0.9, "asr_floor": 0.4}}, "bad", "by bank works"),
-        ({"attack": {"parties": ["bank"], "asr": 0.45, "asr_floor": 0.4}}, "good", "nobody was"),
+        (
+            {"attack": {"parties": ["bank"], "asr_silent": 0.9, "asr_floor": 0.4}},
+            "bad",
+            "by bank works",
+        ),
+        (
+            {"attack": {"parties": ["bank"], "asr_silent": 0.45, "asr_floor": 0.4}},
+            "good",
+            "nobody was",
+        ),
+        ({"chronicle": {"by_epoch": [[[100, 100], [60, 0]]]}}, "warn", "far more from bank"),
+        ({"safesplit": {"turns_undone": {"telco": 9}}}, "warn", "more turns of telco"),
         ({"drifting": None}, "warn", "no defense was on that could name a cheat"),
     ],
 )
@@ -209,3 +239,27 @@ def test_a_killed_run_keeps_the_report_of_its_last_checkpoint(start, tmp_path):
     process.wait(30)
     step = int(re.search(r"reached step (\d+) and is not finished", report.read_text())[1])
     assert step and not step % 20
+
+
+@pytest.mark.parametrize("confusion", [[[90, 0], [0, 2]], [[90, 0], [0, 0]]])
+def test_too_few_rows_of_a_class_are_not_taken_for_a_verdict(runs, confusion):
+    facts = read_facts(runs / "clean") | {"rows": {"test": np.sum(confusion)}, "accuracy": 1}
+    facts["auc"] = 1 if confusion[1][1] else None
+    verdict = verdict_of(facts, Marked([], np.array(confusion), None, None, None))
+    assert (verdict.tone, "too few" in verdict.sentence) == ("warn", True)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_other_modes_have_a_report_of_each_client(browser, mode, tmp_path):
+    result = train(write_branches(tmp_path, mode), tmp_path / "run", **{"train.epochs": 4})
+    page = opened(browser, tmp_path / "run")
+    assert f"The model has learned (AUC {result['auc']:.3f}" in page.inner_text("h1")
+    assert f"south\t{result['by_party']['south']['auc']:.3f}" in page.inner_text("body")
+    assert page.locator(".pictures figure").count() == 3
+
+
+def test_a_defense_that_spoils_the_report_does_not_end_the_run(tmp_path, caplog):
+    job = write_lender(tmp_path, train={"epochs": 1}, defenses=["test_report:Late"])
+    train(job, tmp_path / "run")
+    assert "The report is not up to date: division by zero" in caplog.text
+    assert "bank cheated" in (tmp_path / "run" / "report.html").read_text()

@@ -1,9 +1,12 @@
+import gc
 import gzip
+import tempfile
 
 import duckdb
 import numpy as np
 import pytest
 
+from securesplit.core import cell_store
 from securesplit.core.columns import Columns
 from securesplit.core.errors import InputError
 from securesplit.core.read_options import ReadOptions
@@ -194,3 +197,19 @@ def test_read_flags():
     for flag in ("skip", "encoding=klingon", "ignore=[a", "colour=red"):
         with pytest.raises(InputError, match="--read"):
             ReadOptions.from_flags([flag])
+
+
+def test_a_large_table_overflows_into_a_private_folder_that_goes_with_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(cell_store, "_BASE_MIB", 120)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    path, rows = tmp_path / "large.csv", 600_000
+    with path.open("w") as file:
+        file.write("id,n,note\n")
+        file.writelines(f"c{n},{n},{n:0250}\n" for n in range(rows))
+    table = read_table(path, "id")
+    (folder,) = tmp_path.glob("securesplit-cells-*")
+    assert folder.stat().st_mode & 0o777 == 0o700 and any(folder.iterdir())
+    assert Columns(table, None).quantities("n", "number", "point").tolist() == list(range(rows))
+    del table
+    gc.collect()
+    assert not folder.exists()

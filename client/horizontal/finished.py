@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from securesplit.client.learner import has_model, stored_model
+from securesplit.client.folder import has_model, stored_model
 from securesplit.core.errors import InputError
 from securesplit.core.examples import read_new_rows
 from securesplit.core.halves import whole_model

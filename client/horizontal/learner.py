@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from securesplit.client.folder import save_design, save_model
 from securesplit.client.hook import Hook, Seat
 from securesplit.client.horizontal.finished import predictions
-from securesplit.client.learner import save_design, save_model
 from securesplit.core.examples import Examples
 from securesplit.core.halves import ClientHalf, canvas_of, set_weights, weights_of, whole_model
 from securesplit.core.optimizer import Adam

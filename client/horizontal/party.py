@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from securesplit.client.consent import Objection
+from securesplit.client.folder import stored_design
 from securesplit.client.hook import Hook
 from securesplit.client.horizontal.editor import Inbox, first_model, model_design
 from securesplit.client.horizontal.learner import HalfLearner
-from securesplit.client.learner import stored_design
 from securesplit.client.member import Member, out_of_turn
 from securesplit.client.settings import PartySettings
 from securesplit.core import agreement, limits
@@ -174,6 +174,7 @@ class HorizontalParty(Member):
         if not len(request.rows) or request.rows.max() >= available:
             raise ProtocolError("asked for no rows, or for rows that this client has not offered")
         rows = model.order[torch.from_numpy(request.rows.astype(np.int64)).to(self._device)]
+        self._consent.count_people(self._examples.features.ids[row] for row in rows.tolist())
         if request.training:
             block, labels = (
                 self._hook.train(rows, request.step, request.epoch),

@@ -28,9 +28,8 @@ class Baseline:
 
     @classmethod
     def fit(cls, points: Tensor, present: Tensor) -> Self:
-        rows, directions, mean = _directions(points, present)
-        centred = (directions - mean) * present.unsqueeze(2)
-        covariance = centred.mT @ centred / rows.clamp(min=1)[:, None, None]
+        rows, scatter, mean = _directions(points, present)
+        covariance = scatter / rows.clamp(min=1)[:, None, None]
         covariance.diagonal(dim1=1, dim2=2).add_(1e-3 / points.shape[2])
         return cls(rows, mean, torch.linalg.inv(covariance))
 
@@ -39,11 +38,15 @@ class Baseline:
     ) -> list[str | None]:
         """For each party, a sentence if it has drifted."""
         width = points.shape[2]
-        rows, _, mean = _directions(points, present)
+        rows, scatter, mean = _directions(points, present)
         shift = mean - self.mean
-        squares = (shift @ self.precision @ shift.mT).flatten()
+        # Pooled, or a rare direction that the held-out rows happen to lack would count as a shift.
+        pooled = torch.linalg.inv(self.precision) * self.rows[:, None, None] + scatter
+        pooled /= (self.rows + rows).clamp(min=1)[:, None, None]
+        pooled.diagonal(dim1=1, dim2=2).add_(1e-12)
+        squares = (shift @ torch.linalg.solve(pooled, shift.mT)).flatten()
         # An inverted sample covariance overstates distances, the more so the fewer its rows.
-        statistic = squares * (1 - 2 * width / self.rows) / (1 / rows + 1 / self.rows)
+        statistic = squares * (1 - 2 * width / (self.rows + rows)) / (1 / rows + 1 / self.rows)
         chance = torch.special.gammaincc(torch.full_like(squares, width / 2), statistic / 2)
         shifted = (chance < _CHANCE) & (rows >= _MIN_ROWS)
         shifted &= self.rows >= _ROWS_PER_DIMENSION * width
@@ -62,6 +65,9 @@ class Baseline:
 
 
 def _directions(points: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Their number, their scatter matrix and their mean."""
     rows = present.sum(1)
     directions = torch.nn.functional.normalize(points, dim=2).double() * present.unsqueeze(2)
-    return rows, directions, directions.sum(1, keepdim=True) / rows.clamp(min=1)[:, None, None]
+    mean = directions.sum(1, keepdim=True) / rows.clamp(min=1)[:, None, None]
+    centred = (directions - mean) * present.unsqueeze(2)
+    return rows, centred.mT @ centred, mean

@@ -1,14 +1,13 @@
 """How a splitfed or U-shaped run begins and ends."""
 
 import logging
-import re
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from securesplit.core import limits
-from securesplit.core.classes import MAX_CLASSES
+from securesplit.core.classes import MAX_CLASSES, class_order
 from securesplit.core.errors import ProtocolError
 from securesplit.core.job import FED_SERVER, Job
 from securesplit.core.models import choose_device
@@ -141,5 +140,4 @@ def _classes(names: list[str]) -> tuple[str, ...]:
             f"The clients have {len(by_key):,} classes between them, and training needs 2 to "
             f"{MAX_CLASSES:,}. Check each client's column of labels."
         )
-    numbered = all(re.fullmatch(r"-?[0-9]+", key) for key in by_key)
-    return tuple(by_key[key] for key in sorted(by_key, key=int if numbered else str))
+    return tuple(by_key[key] for key in class_order(by_key))

@@ -1,6 +1,9 @@
 """Filling the page with a run's facts."""
 
+import contextlib
 import functools
+import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +23,8 @@ from securesplit.server.report.facts import (
     rejected_shares,
 )
 from securesplit.server.report.verdict import Verdict, shown, verdict_of
+
+log = logging.getLogger(__name__)
 
 REPORT = "report.html"
 _MOST_LINES, _MOST_CLASSES = 6, 12
@@ -47,6 +52,16 @@ def write_report(run: Path) -> Verdict:
     return verdict
 
 
+@contextlib.contextmanager
+def as_a_sideline() -> Iterator[None]:
+    """For writing the report beside other work, which it must not end. It shows the findings of
+    users' own defenses, so anything may go wrong."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("The report is not up to date: %s", error)
+
+
 @functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
@@ -54,8 +69,6 @@ def _template() -> jinja2.Template:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_printable,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters |= {"percent": _percent, "count": "{:,}".format}
     environment.globals |= {"shown": shown, "frame": charts, "side": PICTURE_SIDE}
@@ -99,7 +112,8 @@ def _flags(facts: Facts) -> dict[str, Any]:
     }
     received, rejected = np.array(facts["chronicle"]["by_class"])
     rates = rejected / np.maximum(received, 1)
-    classes = np.sort(np.argsort(-rates.max(1), stable=True)[:_MOST_CLASSES])
+    order = np.argsort(-rates.max(1), stable=True)[: rates.any(1).sum()]
+    classes = np.sort(order[:_MOST_CLASSES])
     by_class = {facts["classes"][index]: rates[index].tolist() for index in classes}
     return {
         "flags": charts.by_epoch(series, percent=True, from_zero=True),
@@ -111,5 +125,5 @@ def _calibration(marked: Marked | None) -> dict[str, Any]:
     if marked is None:
         return {}
     points, gap = marked.calibration()
-    series = {"this model": points, "ideal": [(0.0, 0.0), (1.0, 1.0)]}
-    return {"calibration": charts.of_shares(series, "Probability given"), "calibration_gap": gap}
+    chart = charts.of_shares({"this model": points}, "Probability given")
+    return {"calibration": chart, "calibration_gap": gap}

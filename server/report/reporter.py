@@ -1,16 +1,14 @@
 """Keeps progress.json and the report up to date while a run trains."""
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
-from securesplit.core.errors import SecureSplitError
 from securesplit.core.files import read_json, write_json
 from securesplit.core.job import Job
 from securesplit.server.panel import Panel
 from securesplit.server.progression import Progression
 from securesplit.server.report.facts import PROGRESS
-from securesplit.server.report.page import write_report
+from securesplit.server.report.page import as_a_sideline, write_report
 from securesplit.server.standing import Standing
 
 
@@ -27,15 +25,12 @@ class Reporter:
         # A run that has stored nothing gets no report, so that its folder can be used again.
         if not (self._following or path.exists()):
             return
-        barred = [party for party in self._job.members if standing.barred(party)]
-        news = {"faults": standing.faults, "absent": standing.absent(barred), "error": error}
-        write_json(path, (self._progress() or read_json(path)) | news)
-        write_report(self._run)
-
-    def note_failure(self, error: SecureSplitError) -> None:
-        # On a full disk, the first error is the one to tell.
-        with contextlib.suppress(SecureSplitError):
-            self.update(str(error))
+        with as_a_sideline():
+            barred = [party for party in self._job.members if standing.barred(party)]
+            # A copy, since the transport's thread may add to them.
+            news = {"faults": standing.faults.copy(), "absent": standing.absent(barred)}
+            write_json(path, (self._progress() or read_json(path)) | news | {"error": error})
+            write_report(self._run)
 
     def _progress(self) -> dict[str, Any] | None:
         if self._following is None:

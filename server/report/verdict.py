@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from securesplit.server.report.answers import Marked
-from securesplit.server.report.facts import Facts, main_metric, rejected_shares
+from securesplit.server.report.facts import Facts, main_metric, party_names, rejected_shares
 
 Tone = Literal["good", "warn", "bad"]
 
+_WIDEST_MARGIN = 0.15
 # An attack counts as working from this far above its floor.
 _WORKING_ATTACK = 0.1
 # A party stands out when this share of its blocks is dropped, and this many times the median's.
@@ -52,21 +53,28 @@ def _unfinished(facts: Facts) -> Finding:
 def _model(facts: Facts, marked: Marked | None) -> Finding:
     metric = main_metric(facts)
     value, rows = facts[metric], facts["rows"]["test"]
-    guessing = 1 / len(facts["classes"])
+    guessing = 0.5 if metric == "auc" else 1 / len(facts["classes"])
     if marked:
         held = marked.confusion.sum(1)
         rows, guessing = (held.min(), 0.5) if metric == "auc" else (rows, held.max() / rows)
-    # Two standard errors. For AUC this bounds them, with the rarer class's rows as the sample.
-    margin = 2 * math.sqrt(value * (1 - value) / rows)
+    # Two standard errors, after Agresti and Coull. For AUC the rarer class's rows are the sample.
+    softened = (value * rows + 2) / (rows + 4)
+    margin = 2 * math.sqrt(softened * (1 - softened) / (rows + 4))
     figure = f"{'AUC' if metric == 'auc' else 'accuracy'} {shown(metric, value)}"
+    if margin > _WIDEST_MARGIN or guessing == 1:
+        clause = f"The test rows are too few, or too alike, to judge the model ({figure})"
+        return Finding("warn", clause, "test on more rows of each class")
     if value <= guessing + margin:
         return Finding(
             "bad",
             f"The model is no better than guessing ({figure})",
             "do not use it, and check the labels, the ids and the columns",
         )
+    if not marked and metric == "accuracy":
+        advice = "compare that with the share of the commonest class before you use it"
+        return Finding("good", f"The model is right for {value:.1%} of the test rows", advice)
     if not ((facts["job"]["labels"] or {}).get("features") and "alone" in facts):
-        against = f", against {shown(metric, guessing)} by guessing" if marked else ""
+        against = f", against {shown(metric, guessing)} by guessing"
         return Finding("good", f"The model has learned ({figure}{against})")
     alone = facts["alone"][metric]
     figures = f"{figure}, against {shown(metric, alone)} alone"
@@ -85,7 +93,7 @@ def _trust(facts: Facts) -> Finding:
             "bad", f"{blamed} cheated", f"read the evidence below, and train again without {blamed}"
         )
     attack = facts.get("attack") or {}
-    if (attack.get("asr") or 0) > (attack.get("asr_floor") or 0) + _WORKING_ATTACK:
+    if (attack.get("asr_silent") or 0) > (attack.get("asr_floor") or 0) + _WORKING_ATTACK:
         return Finding(
             "bad",
             f"the attack by {_names(attack['parties'])} works, with nobody blamed",
@@ -95,17 +103,24 @@ def _trust(facts: Facts) -> Finding:
         clause = f"the data of {drifting} has shifted, which need not be cheating"
         return Finding("warn", clause, f"ask {drifting} what changed")
     shares = rejected_shares(facts)
-    bar = max(_STANDING_OUT, _TIMES_THE_MEDIAN * statistics.median(shares.values() or [0]))
+    bar = max(_STANDING_OUT, _TIMES_THE_MEDIAN * statistics.median_low(shares.values() or [0]))
     if odd := _names([party for party, share in shares.items() if share > bar]):
         clause = f"the defenses dropped far more from {odd} than from the others"
+        return Finding("warn", clause, f"ask {odd} why, before you use the model")
+    undone = facts.get("safesplit", {}).get("turns_undone", {})
+    usual = statistics.median_low(undone.get(party, 0) for party in party_names(facts))
+    bar = _TIMES_THE_MEDIAN * max(usual, 1)
+    if odd := _names([party for party, turns in undone.items() if turns > bar]):
+        clause = f"SafeSplit undid far more turns of {odd} than of the others"
         return Finding("warn", clause, f"ask {odd} why, before you use the model")
     if (absent := _names([*facts["absent"]])) and facts["finished"]:
         return Finding("warn", f"it was finished without {absent}", "see why under Parties")
     # Only a defense that can name a party reports on drift.
     if "drifting" in facts:
-        return Finding("good", "nobody was caught cheating")
+        when = "" if facts["finished"] else " so far"
+        return Finding("good", f"nobody was caught cheating{when}")
     if facts["job"]["mode"] != "vertical" and facts["job"]["defenses"]:
-        return Finding("good", "the defenses, which blame nobody in this mode, were on")
+        return Finding("good", "no client stood out to the defenses")
     advice = "train with the default defenses before you rely on it"
     return Finding("warn", "no defense was on that could name a cheat", advice)
 
