@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import atexit
+import ctypes
 import gc
 import os
 
@@ -12,6 +13,8 @@ from securesplit.chaos_command import chaos
 from securesplit.check_command import check
 from securesplit.flags import explained
 from securesplit.sweep_command import sweep
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 app = typer.Typer(
     help="Split learning between organisations that don't trust each other.",
@@ -39,6 +42,13 @@ for command in (
 app.add_typer(certs, name="certs")
 
 
+def _keep_freed_memory() -> None:
+    """glibc would hand a step's tensors back to the system, and fault them in again at the next."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_TRIM_THRESHOLD, 128 * 2**20)
+
+
 def main() -> None:
     """Exit with 0 when done, 2 for bad input and 1 for a run that failed."""
     # gRPC would print a line of its own for every failed handshake.
@@ -47,5 +57,6 @@ def main() -> None:
     # exit, takes a third of a short process's time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    _keep_freed_memory()
     with explained():
         app(prog_name="securesplit")

@@ -15,7 +15,7 @@ from securesplit.core.authority import issue_trial
 from securesplit.core.files import read_json
 from securesplit.core.job import Job, Named
 from securesplit.lab.layout import board_folder, party_folder, party_seed
-from securesplit.lab.process import SERVER, Process
+from securesplit.lab.process import SERVER, Process, share_cores
 from securesplit.lab.seals import PINS, key_file, write_seals
 from securesplit.server.result import RESULT
 from securesplit.server.standing import StoredStanding
@@ -72,14 +72,13 @@ class Cluster:
             self.start(name)
 
     def start(self, name: str) -> None:
-        cores = self.cores
+        servers, parties = share_cores(self.cores, len(self.job.parties))
         if name == SERVER:
-            arguments, log_name, threads = self._server_arguments(), "server", cores // 2
+            arguments, log_name, threads = self._server_arguments(), "server", servers
         else:
-            arguments, log_name = self._party_arguments(name), f"party-{name}"
-            threads = cores // (2 * len(self.job.parties))
+            arguments, log_name, threads = self._party_arguments(name), f"party-{name}", parties
         log_file = self._run / "logs" / f"{log_name}.jsonl"
-        self.processes[name] = self.process_type(name, arguments, log_file, max(threads, 1))
+        self.processes[name] = self.process_type(name, arguments, log_file, threads)
 
     def wait(self) -> None:
         """Return when the run is finished; raise the error of whatever process ends it early."""

@@ -21,9 +21,18 @@ SERVER = "the server"
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
+def share_cores(cores: int, parties: int) -> tuple[int, int]:
+    """Threads for the server and for each party. The two sides compute in turn, and of many cores
+    half are usually the others' twins."""
+    useful = max(cores // 2, min(cores, 2))
+    return useful, max(useful // parties, 1)
+
+
 def with_threads(threads: int) -> dict[str, str]:
     """The environment for a child. Thread counts that the user has set stand."""
-    return dict.fromkeys(_THREAD_SETTINGS, str(threads)) | os.environ
+    # Spinning threads would take the cores from the process whose turn it is.
+    waiting = {"OMP_WAIT_POLICY": "PASSIVE"}
+    return dict.fromkeys(_THREAD_SETTINGS, str(threads)) | waiting | os.environ
 
 
 class Process:

@@ -1,6 +1,7 @@
 """The ratios of docs/performance.md, each from one run on the same work and cores."""
 
 import argparse
+import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -31,6 +32,7 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.only) - BENCHMARKS.keys():
         parser.error(f"there is no benchmark {unknown.pop()}; choose from {', '.join(BENCHMARKS)}")
+    logging.getLogger("securesplit").setLevel(logging.ERROR)
     with TemporaryDirectory(prefix="securesplit-bench-") as scratch:
         bench = Bench(given.data.absolute(), Path(scratch), given.flower)
         for name in given.only or BENCHMARKS:

@@ -16,10 +16,10 @@ from bench import MNIST_TRAIN_ROWS, Bench, epoch_seconds, ratio, spread
 
 from securesplit.core.features import PixelFeatures
 from securesplit.core.job import Job
-from securesplit.lab.process import with_threads
+from securesplit.lab.process import share_cores, with_threads
 from securesplit.server.labels import read_labels
 
-EPOCHS = {5000: 8, 128: 4}
+EPOCHS = {5000: 8, 128: 3}
 _WAIT_SECONDS = 600
 
 
@@ -54,26 +54,27 @@ def _on_flower(python: Path, file: Path, epochs: int, size: int) -> list[float]:
     """With the threads that `securesplit run` gives each process."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         host, port = probe.getsockname()
-    script, cores = Path(__file__).with_name("on_flower.py"), os.cpu_count() or 1
+    script = Path(__file__).with_name("on_flower.py")
+    servers, parties = share_cores(os.cpu_count() or 1, ordinary.PARTIES)
     with contextlib.ExitStack() as cleanup:
 
         def start(role: str, threads: int) -> subprocess.Popen[bytes]:
             quiet = {"FLWR_TELEMETRY_ENABLED": "0", "no_grpc_proxy": host, "GRPC_VERBOSITY": "NONE"}
             process = subprocess.Popen(
                 [python, script, role, f"{host}:{port}", file, str(epochs), str(size)],
-                env=with_threads(max(threads, 1)) | quiet,
+                env=with_threads(threads) | quiet,
                 stdout=subprocess.PIPE,
             )
             cleanup.enter_context(process)
             cleanup.callback(process.kill)
             return process
 
-        server = start("server", cores // 2)
+        server = start("server", servers)
         # Its clients do not dial twice.
         while server.poll() is None and not _listens(host, port):
             time.sleep(0.1)
         for party in range(ordinary.PARTIES):
-            start(f"p{party}", cores // (2 * ordinary.PARTIES))
+            start(f"p{party}", parties)
         return json.loads(server.communicate(timeout=_WAIT_SECONDS)[0])
 
 

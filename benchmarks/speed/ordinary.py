@@ -55,7 +55,7 @@ def matrix_products(batch_size: int, repeats: int) -> list[float]:
         for one, other in itertools.pairwise(widths):
             inputs, outputs = torch.randn(batch_size, one), torch.randn(batch_size, other)
             weights = torch.randn(one, other)
-            work += [(inputs, weights, outputs), (inputs.T, outputs, weights.clone())]
+            work += [(inputs, weights, outputs.clone()), (inputs.T, outputs, weights.clone())]
             if one != BOTTOM[0]:
                 work.append((outputs, weights.T, inputs.clone()))
     seconds = []
@@ -64,6 +64,4 @@ def matrix_products(batch_size: int, repeats: int) -> list[float]:
         for left, right, result in work:
             torch.mm(left, right, out=result)
         seconds.append(time.perf_counter() - began)
-        for _, _, result in work:
-            result.clamp_(-1, 1)
     return seconds[1:]

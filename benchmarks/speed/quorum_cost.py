@@ -1,7 +1,6 @@
 """What Quorum adds to training and serving, and how the server's time grows with the parties."""
 
 import contextlib
-import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +23,7 @@ from securesplit.server.predictor import Predictor
 from securesplit.server.records import load_test_batch
 from securesplit.server.training import Trainer
 
-EPOCHS = {5000: 10, 500: 5}
+EPOCHS = {5000: 8, 500: 4}
 _PATIENCE_SECONDS = 120
 
 
@@ -88,7 +87,6 @@ def _timed(work: Callable[[], Any], repeats: int, clock: Any = time.perf_counter
 
 def by_parties(bench: Bench) -> None:
     """In one process and thread, with the parties' own processor time taken off."""
-    logging.getLogger("securesplit").setLevel(logging.ERROR)
     threads, first = torch.get_num_threads(), None
     torch.set_num_threads(1)
     for parties in (4, 8, 16, 32):

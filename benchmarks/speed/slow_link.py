@@ -17,6 +17,7 @@ from securesplit.core.job import Job
 DELAY, BYTES_A_SECOND = 0.02, 100e6 / 8
 _PIECE, _PIECES_UNDER_WAY = 65_536, 64
 _BACKLOG_SECONDS = 0.01
+_EPOCHS = 5
 
 
 class _Direction:
@@ -78,11 +79,11 @@ def by_bits(bench: Bench) -> None:
     print(f"batch 32: the line adds {spread(added, ' round trips', 1 / requests / 2 / DELAY)}")
     exact = None
     for bits in (32, 16, 8):
-        settings = {"train.epochs": 6, "train.batch_size": 5000, "train.wire_bits": bits}
+        settings = {"train.epochs": _EPOCHS, "train.batch_size": 5000, "train.wire_bits": bits}
         run = _far_away(bench, bench.job("mnist", settings))
         seconds, result = epoch_seconds(run), read_json(run / "result.json")
         exact = exact or seconds
-        rates = [result["steps"] / 6 / one for one in seconds]
+        rates = [result["steps"] / _EPOCHS / one for one in seconds]
         print(
             f"batch 5000, {bits} bits: {spread(rates, ' steps a second')}, "
             f"{ratio(exact, seconds)}; accuracy {result['accuracy']:.4f}",
