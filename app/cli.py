@@ -38,7 +38,8 @@ for command in (
     sweep,
     chaos,
 ):
-    app.command()(command)
+    # Within the command, or Typer would take Ctrl-C for its own.
+    app.command()(explained()(command))
 app.add_typer(certs, name="certs")
 
 

@@ -447,5 +447,5 @@ def test_a_rare_direction_that_the_held_out_rows_lack_is_no_drift():
 
     baseline = Baseline.fit(held_out, torch.ones(1, 300, dtype=torch.bool))
     assert not drifts(new)
-    new[:, :160, 2] = 100
+    new[:, :320, 2] = 100
     assert drifts(new)

@@ -65,7 +65,13 @@ def test_it_is_found_by_name():
         {"width": "landmarks"},
         {"width": "degree"},
         {"sigma": "distances", "degree": 2},
-        {"reducer": "stock-umap"},
+        pytest.param(
+            {"reducer": "stock-umap"},
+            marks=pytest.mark.skipif(
+                not os.environ.get("SECURESPLIT_TEST_SLOW"),
+                reason="umap-learn compiles for two minutes; set SECURESPLIT_TEST_SLOW=1",
+            ),
+        ),
     ],
     ids=str,
 )

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import secrets
 import signal
 import statistics
@@ -69,7 +68,7 @@ def test_every_file_of_the_study_runs_at_toy_size(tmp_path):
 
 @pytest.mark.parametrize(("size", "epochs"), [("short", 12), ("paper", 120)])
 def test_the_larger_sizes_make_valid_jobs(size, epochs):
-    [job] = plan_sweeps(STUDY, size, {}, {})["table-3"][1][0].jobs
+    [job] = plan_sweeps(STUDY, size, {"seeds": [11]}, {})["table-3"][1][0].jobs
     assert (job.train.epochs, job.train.batch_size, len(job.attack.parties)) == (epochs, 5000, 3)
 
 
@@ -193,36 +192,39 @@ def ray_cluster(tmp_path_factory):
         "PYTHONPATH": str(home),
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
+        # Keeps every address on loopback.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
-    common = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1"]
-    common += ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000", "--num-gpus=0"]
-    head = ["--head", "--include-dashboard=false", f"--port={address.partition(':')[2]}"]
-    nodes = []
-    try:
-        for number, role in enumerate((head, [f"--address={address}"])):
-            log = home / f"{number}.log"
-            with log.open("w") as file:
-                nodes.append(
-                    subprocess.Popen(
-                        [*common, *role],
-                        env=environment | {"PYTHONUNBUFFERED": "1"},
-                        stdout=file,
-                        stderr=file,
-                        start_new_session=True,
-                    )
-                )
-            wait_until(lambda log=log: re.search("runtime started|Error", log.read_text()))
-            assert nodes[-1].poll() is None, log.read_text()
-        yield address, environment
-    finally:
-        for node in nodes:
-            family = [psutil.Process(node.pid), *psutil.Process(node.pid).children(recursive=True)]
-            for process in family:
+    port = address.partition(":")[2]
+    nodes = subprocess.Popen(
+        [sys.executable, "-uc", NODES, port],
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
+    with nodes:
+        try:
+            assert b"ready\n" in nodes.stdout
+            yield address, environment
+        finally:
+            launcher = psutil.Process(nodes.pid)
+            for process in [launcher, *launcher.children(recursive=True)]:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
-            node.wait(30)
 
+
+NODES = """
+import sys
+from ray.cluster_utils import Cluster
+
+node = {"num_cpus": 1, "object_store_memory": 10**8, "node_ip_address": "127.0.0.1"}
+head = node | {"include_dashboard": False, "gcs_server_port": int(sys.argv[1])}
+cluster = Cluster(initialize_head=True, head_node_args=head)
+cluster.add_node(**node)
+print("ready")
+sys.stdin.read()
+"""
 
 WITNESS = """
 import pathlib, time, ray

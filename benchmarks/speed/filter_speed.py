@@ -16,7 +16,7 @@ from securesplit.defenses import Batch, Verdict
 from securesplit.defenses.securesplit import SecureSplit
 from securesplit.lab.sweep.tasks import Task, Worker
 
-SEEDS = (11, 12)
+SEEDS = (11,)
 _CLEAN_EPOCHS, _EPOCHS = 8, 12
 
 

@@ -1,5 +1,5 @@
 """A whole run on ten times the rows: two parties with 100 columns each in CSV, the default
-defenses, private id matching and one epoch."""
+defenses and one epoch. Ids are matched in plain text; million_ids.py times the private way."""
 
 import contextlib
 import resource
@@ -29,6 +29,7 @@ def _job(bench: Bench, rows: int) -> Job:
     job = {
         "labels": {"path": "labels.csv", "id": "id", "column": "y"},
         "parties": {name: {"path": "party.csv", "id": "id"} for name in ("one", "other")},
+        "matching": "plain",
         "train": {"epochs": 1},
         "recovery": {"connect_seconds": 3600, "step_seconds": 3600},
         "device": "cpu",

@@ -5,7 +5,7 @@ import datetime
 
 import numpy as np
 
-KNOWN, NEW = 4000, 20
+KNOWN, NEW = 2000, 20
 
 
 def write(name: str, lines: list[list[object]], delimiter: str = ",", title: str = "") -> None:
