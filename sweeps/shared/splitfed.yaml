@@ -9,9 +9,9 @@ choices:
     none: {attack: null}
     data: {attack.name: data, attack.data_noise: 10}
     weight: {attack.name: weight, attack.reverse: 5}
-    smashed: {attack.name: smashed, attack.smashed_noise: 1000}
+    smashed: {attack.name: smashed, attack.smashed_noise: 3}
     label: {attack.name: label}
-    all four: {attack.name: combined, attack.data_noise: 10, attack.smashed_noise: 1000, attack.reverse: 5}
+    all four: {attack.name: combined, attack.data_noise: 10, attack.smashed_noise: 3, attack.reverse: 5}
     mild data: {attack.name: data}
     mild smashed: {attack.name: smashed}
   defense:
