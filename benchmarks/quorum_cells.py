@@ -13,7 +13,7 @@ import numpy as np
 from securesplit.core.datasets import write_party_files
 from securesplit.core.job import Job
 
-# Smaller than the defaults, so that the whole grid takes about an hour and a half on two cores.
+# Smaller than the defaults, so that the whole grid takes about two hours on two cores.
 MODEL = {"bottom": [64, 64]}
 TRAIN = {"epochs": 8, "batch_size": 1000, "learning_rate": 0.003}
 START_EPOCH = 6
