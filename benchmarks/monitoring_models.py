@@ -14,6 +14,7 @@ import securesplit
 from securesplit.client.hook import Hook
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.party import VerticalParty
+from securesplit.core.config.job import PartyConfig
 from securesplit.defenses import Batch
 from securesplit.server.model import ServerModel
 from securesplit.server.records.rows import load_test_batch, read_rows
@@ -114,7 +115,9 @@ def _broken_blocks(run: Path, layout: Layout, rows: list[dict[str, str]]) -> dic
         for fault in FAULTS:
             spoilt = [row | {n: _spoil(row[n], commonest[n], fault) for n in names} for row in held]
             path = _write(run / "broken.csv", spoilt, layout.id, layout.parties[party])
-            settings = PartySettings(party, Path(path), "id", run / "parties" / party, serving=True)
+            settings = PartySettings(
+                party, PartyConfig(path=path, id="id"), run / "parties" / party, serving=True
+            )
             VerticalParty(settings, hook := Hook())
             with torch.no_grad():
                 blocks[f"{party}:{fault}"] = hook.serve(torch.arange(len(held))).cpu().numpy()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 import securesplit
 from securesplit.attacks import Attack
-from securesplit.core.config.read_options import ReadOptions
+from securesplit.core.config.job import PartyConfig
 from securesplit.core.inputs.features import read_features
 from securesplit.core.options import Options
 
@@ -31,7 +31,7 @@ class Shift(Attack):
         if epoch >= START_EPOCH and not self._shifted:
             self._shifted = True
             old, new = (
-                read_features(self.options.folder / f"{name}.csv", "ID", ReadOptions())
+                read_features(PartyConfig(path=self.options.folder / f"{name}.csv", id="ID"))
                 for name in (self.seat.name, self.options.shift)
             )
             assert new.ids == self.seat.ids

@@ -3,11 +3,12 @@
 Each kind of participant extends these two with its own fields.
 """
 
+from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
-from securesplit.core.config.job import Mode
+from securesplit.core.config.job import Mode, PartyConfig
 from securesplit.core.storage.manifests import Manifest
 
 
@@ -28,7 +29,12 @@ class Finished(Design):
 
 
 class Source(BaseModel):
-    """How a file was read, so that new rows can be read in the same way."""
+    """How a table was read, so that new rows can be read in the same way: its `reading`."""
+
+    model_config = ConfigDict(extra="allow")
 
     id: str
-    read: dict[str, Any]
+    read: dict[str, Any] = {}
+
+    def at(self, path: Path, **more: Any) -> PartyConfig:
+        return PartyConfig.parse({**self.model_dump(), "path": path, **more}, "The stored model")

@@ -7,8 +7,7 @@ from typing import TypeVar
 
 from securesplit.client.consent import Consent
 from securesplit.client.folder import Design, Finished, Source
-from securesplit.core.config.job import Device, Mode
-from securesplit.core.config.read_options import ReadOptions
+from securesplit.core.config.job import Device, Mode, PartyConfig
 from securesplit.core.errors import InputError
 from securesplit.core.files import append_line
 from securesplit.core.storage.run_folder import RunFolder
@@ -19,10 +18,9 @@ D = TypeVar("D", bound=Design)
 @dataclass(frozen=True)
 class PartySettings:
     name: str
-    data: Path
-    id_column: str
+    own: PartyConfig
+    """Its table, and its other keys."""
     folder: Path
-    read: ReadOptions = field(default_factory=ReadOptions)
     id_setting: str = "--id"
     serving: bool = False
     seed: int | None = None
@@ -31,19 +29,13 @@ class PartySettings:
     record: bool = True
     """Whether to keep sent.jsonl, which is of no use when nothing leaves the process."""
     mode: Mode = "vertical"
-    label: str | None = None
-    reasons: bool = False
-    """Whether a score model may name this party's columns."""
-    caps: dict[str, float] = field(default_factory=dict)
-    """The most exposure, by column."""
 
     @property
     def label_setting(self) -> str:
         return self.id_setting.removesuffix("id") + "label"
 
     def source(self) -> Source:
-        read = self.read.model_dump(mode="json", exclude_defaults=True)
-        return Source(id=self.id_column, read=read)
+        return Source(**{"id": "id"} | self.own.reading())
 
     def record_sent(self, what: str, **details: object) -> None:
         if self.record:
@@ -65,6 +57,6 @@ class PartySettings:
     def require_same_data(self, stored: str, fingerprint: str) -> None:
         if fingerprint != stored:
             raise InputError(
-                f"{self.data} has changed since the run in {self.folder} began. Resume with the "
+                f"{self.own} has changed since the run in {self.folder} began. Resume with the "
                 "same file, or start a new run in another folder."
             )

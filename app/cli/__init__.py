@@ -7,18 +7,20 @@ import os
 
 import typer
 
-from securesplit.cli import deployed, local
+from securesplit.cli import local
 from securesplit.cli.backtest import backtest
 from securesplit.cli.certs import certs
 from securesplit.cli.chaos import chaos
 from securesplit.cli.check import check
 from securesplit.cli.export import export
-from securesplit.cli.exposure import exposure
 from securesplit.cli.flags import explained
 from securesplit.cli.forget import forget
 from securesplit.cli.invite import invite
 from securesplit.cli.models import models
+from securesplit.cli.party.commands import attacker, client, fed_server
+from securesplit.cli.party.exposure import exposure
 from securesplit.cli.refit import refit
+from securesplit.cli.server import server
 from securesplit.cli.sweep import sweep
 from securesplit.cli.tokens import token
 
@@ -42,11 +44,11 @@ for command in (
     refit,
     forget,
     invite,
-    deployed.server,
-    deployed.client,
+    server,
+    client,
     exposure,
-    deployed.fed_server,
-    deployed.attacker,
+    fed_server,
+    attacker,
     local.score,
     local.report,
     sweep,

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option, echo
 
 from securesplit.cli import flags
-from securesplit.cli.deployed import ModeName
+from securesplit.cli.party.options import ModeName
 from securesplit.core.errors import InputError, RunError
 from securesplit.terminal import plain, showing_logs
 

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -91,3 +92,10 @@ def explained(log_format: LogFormat = LogFormat.text) -> Iterator[None]:
         with showing_logs(verbose=False, as_json=log_format == LogFormat.json):
             log.error("%s", error)
         sys.exit(error.exit_code)
+
+
+def one_thread() -> None:
+    """A call is too small for several, whose waiting would double its processor time. It takes
+    effect only before the libraries are imported, and what the user has set stands."""
+    for library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", os.environ.get("OMP_NUM_THREADS", "1"))

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from securesplit.client.folder import Finished, Source
 from securesplit.core.config.job import FED_SERVER
-from securesplit.core.config.read_options import ReadOptions
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.labelled import read_new_rows
 from securesplit.core.models.halves import Halves, whole_model
@@ -50,9 +49,7 @@ def predictions(
 
 
 def _predict_file(stored: WholeModel, path: Path) -> list[Prediction]:
-    source = stored.source
-    options, images = ReadOptions.parse(source.read, "the model"), "image" in stored.preprocessing
-    features = read_new_rows(path, source.id, options, images)
+    features = read_new_rows(stored.source.at(path), "image" in stored.preprocessing)
     model = whole_model(stored, stored.halves["client"], stored.halves["server"])
     inputs = torch.from_numpy(features.encode(stored.preprocessing))
     return predictions(model, stored.classes, features.ids, inputs)

@@ -50,9 +50,7 @@ class HorizontalParty(Participant):
         keyring.require(self._readers)
         self._device = choose_device(settings.device)
         names = (settings.id_setting, settings.label_setting)
-        self._examples = read_examples(
-            settings.data, settings.id_column, settings.label, settings.read, names
-        )
+        self._examples = read_examples(settings.own, settings.own.label, names)
         self._inbox = Inbox(keyring)
         self._seed = fresh_seed() if settings.seed is None else settings.seed
         self._splits: list[Tensor] = []
@@ -127,7 +125,7 @@ class HorizontalParty(Participant):
         splits = [rest[~is_validation], rest[is_validation], rows[is_test]]
         if not all(map(len, splits)):
             raise InputError(
-                f"{self.settings.data} has {len(rows)} labelled rows, too few to keep some for "
+                f"{self.settings.own} has {len(rows)} labelled rows, too few to keep some for "
                 "validation and test. Add rows."
             )
         return [torch.from_numpy(split) for split in splits]
@@ -171,10 +169,10 @@ class HorizontalParty(Participant):
         except InputError as error:
             # The reader's own advice is for a client that decides alone.
             if disputes:
-                raise InputError(f"{self.settings.data}: {' '.join(disputes)}") from error
+                raise InputError(f"{self.settings.own}: {' '.join(disputes)}") from error
             raise
         for dispute in disputes:
-            log.warning("%s: %s", self.settings.data, dispute)
+            log.warning("%s: %s", self.settings.own, dispute)
         return learner
 
     def _load(self, model: HalfLearner, sealed: Sealed) -> m.Loaded:

@@ -23,7 +23,7 @@ class CheckedParty:
 
 
 def checked_party(settings: PartySettings, hook: Hook, check: bool = True) -> CheckedParty:
-    features = read_features(settings.data, settings.id_column, settings.read, settings.id_setting)
+    features = read_features(settings.own, settings.id_setting)
     party = VerticalParty(settings, hook, features)
     if not (check and isinstance(features, TableFeatures)):
         return CheckedParty(party, {})

@@ -14,7 +14,7 @@ from securesplit.client.privacy.truth import Truth
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.kinds import build_model
 from securesplit.client.vertical.model import FinishedParty, PartyDesign, new_design
-from securesplit.core.config.read_options import ReadOptions
+from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.features import TableFeatures, read_features
 from securesplit.core.seeds import fresh_seed, generator
@@ -29,7 +29,7 @@ class NoColumns(InputError):
 
 
 def audit(
-    folder: Path, data: Path, reasons: bool = False, most_columns: int | None = None
+    folder: Path, data: Path | TableConfig, reasons: bool = False, most_columns: int | None = None
 ) -> dict[str, Any]:
     """Work out again what the model in `folder` sends for the rows in `data`, and attack that.
     `reasons` adds a score's reasons, which count in any case if training named some."""
@@ -39,8 +39,8 @@ def audit(
     if "table" not in stored.preprocessing:
         raise NoColumns(f"The model in {folder} is of images, which have no columns to audit.")
     _require_few(stored, most_columns)
-    options = ReadOptions.parse(stored.source.read, str(folder))
-    features = _table(data, stored.source.id, options, "its header, as in training,")
+    config = stored.source.at(data) if isinstance(data, Path) else data
+    features = _table(config, "its header, as in training,")
     model = build_model(stored, features, Hook(), folder)
     model.load_state(dict(stored))
     model.explained = reasons or stored.explained
@@ -54,14 +54,12 @@ def audit(
 def estimate(settings: PartySettings, welcome: Welcome, most_columns: int | None) -> dict[str, Any]:
     """There are no labels yet, and they may hang on any one column. So `columns` has the worst
     case, which only a cap lowers, and `typical` the figures of a stand-in for the model."""
-    features = _table(settings.data, settings.id_column, settings.read, settings.id_setting)
+    features = _table(settings.own, settings.id_setting)
     seed = fresh_seed() if settings.seed is None else settings.seed
-    rows, caps = torch.arange(len(features.ids)), caps_for(features, settings.caps)
+    rows, caps = torch.arange(len(features.ids)), caps_for(features, settings.own.max_exposure)
     design = new_design(settings.name, welcome, features, rows, seed, caps)
     _require_few(design, most_columns)
-    truth = _measurable(
-        Truth.of(features.table, design.preprocessing["table"], seed), settings.data
-    )
+    truth = _measurable(Truth.of(features.table, design.preprocessing["table"], seed), settings.own)
     targets_of(caps, truth)
     if design.kind == "scores":
         columns = standardised(np.column_stack([c.wanted[:, 0] for c in truth.columns.values()]))
@@ -79,8 +77,8 @@ def estimate(settings: PartySettings, welcome: Welcome, most_columns: int | None
     return _findings(design, truth, design.measures, worst) | own
 
 
-def _table(data: Path, id_column: str, options: ReadOptions, id_setting: str) -> TableFeatures:
-    features = read_features(data, id_column, options, id_setting)
+def _table(data: TableConfig, id_setting: str) -> TableFeatures:
+    features = read_features(data, id_setting)
     if not isinstance(features, TableFeatures):
         raise NoColumns(f"{data} holds images, which have no columns to audit.")
     return features
@@ -94,7 +92,7 @@ def _require_few(design: PartyDesign, most: int | None) -> None:
         )
 
 
-def _measurable(truth: Truth, data: Path) -> Truth:
+def _measurable(truth: Truth, data: object) -> Truth:
     if not truth.columns:
         raise InputError(f"{data} has too few differing rows to audit. Give a larger file.")
     return truth

@@ -33,16 +33,14 @@ class VerticalParty(Participant):
         self, settings: PartySettings, hook: Hook, features: Features | None = None
     ) -> None:
         """`features` stand for the file in `settings`, if it has been read already."""
-        offers = (REASONS,) if settings.reasons else ()
+        offers = (REASONS,) if settings.own.reasons else ()
         super().__init__(
             settings.name, settings.folder, settings.consent, "vertical", settings.serving, offers
         )
         self.settings = settings
         self._hook = hook
         self._device = choose_device(settings.device)
-        self._features = features or read_features(
-            settings.data, settings.id_column, settings.read, settings.id_setting
-        )
+        self._features = features or read_features(settings.own, settings.id_setting)
         self._model: PartyModel | None = None
         self._awaiting: tuple[m.Embed, Tensor, Tensor] | None = None
         self._scored: tuple[int, Tensor] | None = None
@@ -52,13 +50,15 @@ class VerticalParty(Participant):
         self._proved: Tensor | None = None
         self._asked = AskedRows(Matches(), 0)
         self._seed = fresh_seed() if settings.seed is None else settings.seed
-        self._caps = caps_for(self._features, settings.caps)
+        self._caps = caps_for(self._features, settings.own.max_exposure)
         self._take_up_folder()
         listed = hook.listed() if settings.serving else self.ids
         self._catalog = OwnCatalog(listed, self._seed)
         self._records: OwnRecords | None = None
         if settings.serving and isinstance(self._model, ScoreModel):
-            self._records = OwnRecords(listed, self._catalog.order, self._model, settings.reasons)
+            self._records = OwnRecords(
+                listed, self._catalog.order, self._model, settings.own.reasons
+            )
 
     def _take_up_folder(self) -> None:
         settings, folder = self.settings, self.settings.folder
@@ -122,7 +122,7 @@ class VerticalParty(Participant):
                 return self._embed(self._model, message, welcome)
             case m.Explain(ticket) if self._scored and isinstance(self._model, ScoreModel):
                 (due, scored), self._scored = self._scored, None
-                if ticket != due or not self.settings.reasons:
+                if ticket != due or not self.settings.own.reasons:
                     raise out_of_turn(message)
                 reasons = self._model.reasons(scored)
                 self.settings.record_sent("reasons", rows=len(scored), columns=reasons.names)

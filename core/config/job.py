@@ -10,7 +10,8 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from securesplit.core import limits
 from securesplit.core.config.decision import DecisionConfig, PrivacyConfig
 from securesplit.core.config.formats import NEWEST, with_defaults
-from securesplit.core.config.read_options import ReadOptions, Words
+from securesplit.core.config.read_options import Words
+from securesplit.core.config.table import TableConfig
 from securesplit.core.options import Options
 
 Mode = Literal["vertical", "splitfed", "u-shaped"]
@@ -50,12 +51,11 @@ def _as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
 
-class LabelsConfig(Options):
+class LabelsConfig(TableConfig):
     path: Path
     id: str
     column: str
     features: tuple[str, ...] = ()
-    read: ReadOptions = ReadOptions()
     task: Task | Literal["auto"] = "classification"
     positive: str | None = None
     weight: str | None = None
@@ -73,12 +73,9 @@ class LabelsConfig(Options):
         return self
 
 
-class PartyConfig(Options):
-    path: Path | None = None
-    id: str | None = None
+class PartyConfig(TableConfig):
     label: str | None = None
     reasons: bool = True
-    read: ReadOptions = ReadOptions()
     max_exposure: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field({})
 
     @field_validator("max_exposure", mode="before")

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from securesplit.core.config.job import Job
+from securesplit.core.config.job import Job, PartyConfig
 from securesplit.core.errors import InputError
 
 _MAX_BYTES = 2**20
@@ -95,21 +95,32 @@ def load_job(
             path.parent,
         )
     job = Job.parse(with_settings(values, overrides), where)
-
-    def anchored(group: Any, key: str) -> Any:
-        if group is None or getattr(group, key) is None:
-            return group
-        return group.model_copy(
-            update={key: (folder / getattr(group, key).expanduser()).absolute()}
-        )
-
     return job.model_copy(
         update={
-            "labels": anchored(job.labels, "path"),
-            "parties": {name: anchored(party, "path") for name, party in job.parties.items()},
-            "dataset": anchored(job.dataset, "root"),
+            "labels": _anchored(job.labels, "path", folder),
+            "parties": {
+                name: _anchored(party, "path", folder) for name, party in job.parties.items()
+            },
+            "dataset": _anchored(job.dataset, "root", folder),
         }
     )
+
+
+def load_party(path: Path | None, flags: Mapping[str, Any]) -> PartyConfig:
+    """A deployed party's keys: those in its own file, overridden by its flags. It names no
+    column as a reason unless it says so."""
+    values = {"id": "id", "reasons": False}
+    if path:
+        own = {**values, **read_yaml(path, "party", "the keys that a party has in a job")}
+        party = _anchored(PartyConfig.parse(own, str(path)), "path", path.parent)
+        values = party.model_dump(exclude_unset=True)
+    return PartyConfig.parse(with_settings(values, flags), "The client's flags")
+
+
+def _anchored(group: Any, key: str, folder: Path) -> Any:
+    if group is None or getattr(group, key) is None:
+        return group
+    return group.model_copy(update={key: (folder / getattr(group, key).expanduser()).absolute()})
 
 
 def read_yaml(path: Path, kind: str, keys: str) -> Mapping[str, Any]:

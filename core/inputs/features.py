@@ -11,14 +11,14 @@ import torch
 from numpy.typing import NDArray
 
 from securesplit.core.config.formats import PIXELS_SUFFIX as PIXELS_SUFFIX
-from securesplit.core.config.read_options import ReadOptions
+from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.canvas import Canvas
 from securesplit.core.inputs.patches import Patches
 from securesplit.core.inputs.tabular import Style, TableEncoder
 from securesplit.core.storage import State
 from securesplit.core.storage.state import load_state, save_state
-from securesplit.core.tables.table import Table, read_table
+from securesplit.core.tables.table import Table, open_table
 
 log = logging.getLogger(__name__)
 
@@ -109,9 +109,7 @@ def write_pixels(
     save_state(path, "pixel file", {"ids": ids, "pixels": pixels, **where})
 
 
-def read_features(
-    path: Path, id_column: str, options: ReadOptions, id_setting: str = "--id"
-) -> Features:
-    if path.suffix == PIXELS_SUFFIX:
-        return PixelFeatures(path)
-    return TableFeatures(read_table(path, id_column, options, id_setting=id_setting))
+def read_features(config: TableConfig, id_setting: str = "--id") -> Features:
+    if config.path and config.path.suffix == PIXELS_SUFFIX:
+        return PixelFeatures(config.path)
+    return TableFeatures(open_table(config, id_setting))

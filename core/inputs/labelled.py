@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from securesplit.core.config.read_options import ReadOptions
+from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.features import PIXELS_SUFFIX, Features, PixelFeatures, TableFeatures
 from securesplit.core.inputs.image_folders import files_under, image_files, is_image, labelled_files
@@ -16,7 +17,7 @@ from securesplit.core.inputs.images import Images
 from securesplit.core.inputs.pictures import read_images
 from securesplit.core.storage import State
 from securesplit.core.storage.state import load_state, save_state
-from securesplit.core.tables.table import Table, read_table
+from securesplit.core.tables.table import Table, open_table
 from securesplit.core.tasks.labels import find_classes
 
 _KIND = "file of examples"
@@ -62,10 +63,10 @@ def write_examples(path: Path, ids: list[str], images: Images) -> None:
     save_state(path, _KIND, stored | {"pixels": torch.from_numpy(images.pixels)})
 
 
-def read_examples(
-    path: Path, id_column: str, label: str | None, options: ReadOptions, settings: tuple[str, str]
-) -> Examples:
+def read_examples(config: TableConfig, label: str | None, settings: tuple[str, str]) -> Examples:
     """`settings` are what messages call the id column's setting and the label's."""
+    assert config.path
+    path, options = config.path, config.read
     # A table may be a folder of Parquet files.
     if path.is_dir() and (label is None or any(map(is_image, files_under(path)))):
         folder = labelled_files(path, "the client's data")
@@ -78,7 +79,7 @@ def read_examples(
         return Examples(features, stored["labels"], stored["test_count"])
     if label is None:
         raise InputError(f"{path} is a table. Set {settings[1]} to its column of labels.")
-    table = read_table(path, id_column, options, id_setting=settings[0])
+    table = open_table(config.model_copy(update={"id": config.id or "id"}), settings[0])
     column = table.find(label, f"Set {settings[1]} to the column to predict")
     found = find_classes(table, column, settings[1], least=1)
     others = dataclasses.replace(table, columns=[one for one in table.columns if one != column])
@@ -87,17 +88,19 @@ def read_examples(
     return Examples(TableFeatures(others), labels, table=others)
 
 
-def read_new_rows(path: Path, id_column: str, options: ReadOptions, images: bool) -> Features:
+def read_new_rows(config: TableConfig, images: bool) -> Features:
     """Rows to predict, which need no labels. `images` is whether the model takes those."""
+    assert config.path
+    path, options = config.path, config.read
     if path.suffix == PIXELS_SUFFIX:
-        return read_examples(path, id_column, None, options, ("", "")).features
+        return read_examples(config, None, ("", "")).features
     if not path.exists():
         raise InputError(f"There is no file {path}. Check the path.")
     if not images:
         if any(map(is_image, files_under(path) if path.is_dir() else [path])):
             raise InputError(f"The model was trained on tables, and {path} holds images.")
         hint = "its header, as trained,"
-        return TableFeatures(read_table(path, id_column, options, id_setting=hint))
+        return TableFeatures(open_table(config, hint))
     if path.is_dir():
         if not (files := image_files(path)):
             raise InputError(f"There are no images in {path}. Check the path.")

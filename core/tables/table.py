@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from securesplit.core import limits
 from securesplit.core.config.read_options import ReadOptions, option
+from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.tables.cell_store import open_store
 from securesplit.core.tables.csv_files import CsvFile, lacks_header
@@ -132,10 +133,17 @@ def read_table(
     *,
     id_setting: str = "--id",
 ) -> Table:
+    """`open_table` for a file."""
+    return open_table(TableConfig(path=path, id=id_column, read=options), id_setting)
+
+
+def open_table(config: TableConfig, id_setting: str = "--id") -> Table:
     """Read a table with one row an id. `id_setting` is what messages tell the user to change.
 
-    With no `id_column`, the ids are in the column called `id`, or else the rows are numbered.
+    With no id named, the ids are in the column called `id`, or else the rows are numbered.
     """
+    assert config.path
+    path, id_column, options = config.path, config.id, config.read
     fix = f"Set {id_setting} to the column that identifies a row"
 
     def choose_id(names: list[str], csv: CsvFile | None) -> str | None:

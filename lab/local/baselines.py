@@ -89,7 +89,7 @@ def _pooled(job: Job, run: Path, tables: bool) -> dict[str, Any]:
     assert job.labels and manifest.cohort
     labels = read_labels(job.labels)
     cohort = Cohort(manifest.cohort, labels, None, manifest.seed, torch.device("cpu"))
-    sides = [read_features(p.path, p.id, p.read) for p in job.parties.values() if p.path and p.id]
+    sides = [read_features(party) for party in job.parties.values()]
     parts, categorical = [], []
     if job.labels.features:
         table = labels.table

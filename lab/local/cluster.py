@@ -7,7 +7,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -130,12 +130,12 @@ class Cluster:
             flags |= {"seal-key": key_file(self._seals, name), "pins": self._seals / PINS}
         if (source := job.parties.get(name)) is None:
             return ["fed-server", str(self._job_file), "--resume", *_flags(flags)]
-        flags |= {"name": name, "data": source.path, "id": source.id, "label": source.label}
+        own = self._job_file.with_name(f"party-{name}.yaml")
+        source = source.model_copy(update={"reasons": job.scores and source.reasons})
+        own.write_text(source.model_dump_json(exclude_none=True), encoding="utf-8")
+        flags |= {"name": name, "config": own}
         flags |= {"id-setting": f"parties.{name}.id", "device": job.device, "mode": job.mode}
-        read = source.read.model_dump(exclude_defaults=True)
-        common = ["--resume", "--allow-plain-ids", *_flags(flags), *_read_flags(read)]
-        common += ["--reasons"] * (job.scores and source.reasons)
-        common += [f"--max-exposure={column}={cap}" for column, cap in source.max_exposure.items()]
+        common = ["--resume", "--allow-plain-ids", *_flags(flags)]
         # Whoever runs the whole job holds every file, and can ask for an audit afterwards.
         common.append("--no-exposure")
         if not (attack := self.attacks.get(name)):
@@ -162,10 +162,3 @@ def terminating_like_ctrl_c() -> Iterator[None]:
 
 def _flags(values: dict[str, Any]) -> list[str]:
     return [f"--{key}={value}" for key, value in values.items() if value is not None]
-
-
-def _read_flags(options: dict[str, Any]) -> Sequence[str]:
-    return [
-        f"--read={key}={json.dumps(value) if isinstance(value, tuple) else value}"
-        for key, value in options.items()
-    ]

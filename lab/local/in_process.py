@@ -71,22 +71,16 @@ def _members(
 ) -> Iterator[Participant]:
     rings = keyrings(job) if job.horizontal else {}
     for name, source in job.parties.items():
-        assert source.path
         settings = PartySettings(
             name=name,
-            data=source.path,
-            id_column=source.id or "id",
+            own=source,
             folder=party_folder(run, name),
-            read=source.read,
             id_setting=f"parties.{name}.id",
             seed=party_seed(job, name),
             device=job.device,
             consent=Consent(allow_plain_ids=True),
             record=False,
             mode=job.mode,
-            label=source.label,
-            reasons=source.reasons,
-            caps=source.max_exposure,
         )
         hook = hooks.get(name) or Hook()
         if not job.horizontal:

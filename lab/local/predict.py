@@ -21,7 +21,6 @@ from securesplit.client.vertical.model import FinishedParty
 from securesplit.client.vertical.party import VerticalParty
 from securesplit.core import limits
 from securesplit.core.config.job import LABEL_HOLDER, Job
-from securesplit.core.config.read_options import ReadOptions
 from securesplit.core.errors import InputError, RunError
 from securesplit.core.files import write_atomically
 from securesplit.core.predictions import Prediction
@@ -126,19 +125,15 @@ def _check_names(files: Mapping[str, Path], needed: list[str], absent: tuple[str
 
 def _serving_party(run: Path, name: str, data: Path, reasons: bool) -> VerticalParty:
     folder = party_folder(run, name)
-    source = FinishedParty.load(folder).source
     settings = PartySettings(
         name=name,
-        data=data,
-        id_column=source.id,
+        own=FinishedParty.load(folder).source.at(data, reasons=reasons),
         folder=folder,
-        read=ReadOptions.parse(source.read, str(folder)),
         id_setting="its header, as in training,",
         serving=True,
         device="cpu",
         consent=Consent(allow_plain_ids=True),
         record=False,
-        reasons=reasons,
     )
     checked = checked_party(settings, Hook())
     warn_of(data, checked.problems)

@@ -14,7 +14,7 @@ from securesplit.core.inputs.profile import Profile
 from securesplit.core.inputs.tabular import TableEncoder
 from securesplit.core.reloading import Problems
 from securesplit.core.storage import State
-from securesplit.core.tables.table import read_table
+from securesplit.core.tables.table import open_table
 
 Columns = Mapping[str, Sequence[str | float]]
 
@@ -35,7 +35,7 @@ class OwnColumns:
 
     def load(self, path: Path) -> None:
         if self._encoder.width:
-            table = read_table(path, self._labels.id, self._labels.read, id_setting="labels.id")
+            table = open_table(self._labels.model_copy(update={"path": path}), "labels.id")
             self._inputs = TableFeatures(table).encode({"table": self._encoder.state()})
             state = self._encoder.state()
             self.problems = Profile.implied(state).problems(table, state)

@@ -10,7 +10,7 @@ from securesplit.core.config.job import Job, LabelsConfig
 from securesplit.core.errors import InputError
 from securesplit.core.scores.objective import Objective
 from securesplit.core.tables.columns import Columns
-from securesplit.core.tables.table import listing, read_table
+from securesplit.core.tables.table import listing, open_table
 from securesplit.core.tasks.labels import LabelTable, find_classes
 from securesplit.core.tasks.privacy import default_epsilon
 from securesplit.core.tasks.targets import find_amounts, numbers, plain_task
@@ -21,7 +21,7 @@ _AFFIRMATIVE = {"1", "true", "t", "yes", "y", "positive"}
 
 
 def read_labels(labels: LabelsConfig) -> LabelTable:
-    table = read_table(labels.path, labels.id, labels.read, id_setting="labels.id")
+    table = open_table(labels, "labels.id")
     column = table.find(labels.column, "Set labels.column to the column to predict")
     for name in labels.features:
         if table.find(name, "Correct labels.features") == column:

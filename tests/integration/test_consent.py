@@ -12,6 +12,7 @@ from securesplit.client.counts import Counts
 from securesplit.client.hook import Hook
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.party import VerticalParty
+from securesplit.core.config.job import PartyConfig
 from securesplit.core.crypto.matching import Catalog, Query, proofs
 from securesplit.core.errors import ProtocolError
 from securesplit.proto import messages as m
@@ -30,7 +31,13 @@ def run(tmp_path_factory):
 def greeted(run, consent, serving=True, **changes):
     model = ServerModel.load(run)
     data, folder = run.parent / "bank.csv", run / "parties" / "bank"
-    settings = PartySettings("bank", data, "customer", folder, serving=serving, consent=consent)
+    settings = PartySettings(
+        "bank",
+        PartyConfig(path=data, id="customer", reasons=False),
+        folder,
+        serving=serving,
+        consent=consent,
+    )
     party = VerticalParty(settings, Hook())
     party.hello()
     party.handle(replace(welcome_to(model.job, model.run_id, serving=True), **changes))
@@ -102,7 +109,10 @@ def test_rows_that_were_never_matched_count_against_the_cap_on_ids(run):
 def training(run, folder, **changes):
     model = ServerModel.load(run)
     settings = PartySettings(
-        "bank", run.parent / "bank.csv", "customer", folder, consent=Consent(True)
+        "bank",
+        PartyConfig(path=run.parent / "bank.csv", id="customer", reasons=False),
+        folder,
+        consent=Consent(True),
     )
     party = VerticalParty(settings, Hook())
     party.hello()

@@ -17,6 +17,7 @@ from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.exposure import audit, estimate
 from securesplit.client.vertical.model import FinishedParty
 from securesplit.client.vertical.party import VerticalParty
+from securesplit.core.config.job import PartyConfig
 from securesplit.core.errors import InputError
 from securesplit.proto import messages as m
 from securesplit.proto.capabilities import SCORES
@@ -144,9 +145,13 @@ def test_a_network_noises_only_the_columns_that_tell_of_a_capped_one(capped_netw
     assert FinishedParty.load(capped_network[2]).measures.kept.keys() == {"debt", "loans"}
 
 
-def served(folder, data, **settings):
+def keys(data, caps=None):
+    return PartyConfig(path=data, id="id", reasons=False, max_exposure=caps)
+
+
+def served(folder, data, caps=None):
     party = VerticalParty(
-        PartySettings("bank", data, "id", folder, serving=True, **settings), hook := Hook()
+        PartySettings("bank", keys(data, caps), folder, serving=True), hook := Hook()
     )
     with torch.no_grad():
         return dict(
@@ -177,7 +182,7 @@ def shortened(bank, folder):
 
 
 def joined(bank, folder, kind, caps):
-    settings = PartySettings("bank", bank, "id", folder, seed=1, consent=Consent(True), caps=caps)
+    settings = PartySettings("bank", keys(bank, caps), folder, seed=1, consent=Consent(True))
     party = VerticalParty(settings, Hook())
     party.hello()
     party.handle(welcome(kind))
@@ -216,7 +221,7 @@ def test_a_cap_that_cannot_be_met_is_refused_in_words_that_stay_here(bank, tmp_p
 
 @pytest.mark.parametrize("kind", ["scores", "network"])
 def test_the_estimate_is_above_what_training_gives_away(bank, kind, request, tmp_path):
-    findings = estimate(PartySettings("bank", bank, "id", tmp_path / "out"), welcome(kind), None)
+    findings = estimate(PartySettings("bank", keys(bank), tmp_path / "out"), welcome(kind), None)
     attack = request.getfixturevalue(kind)[1]
     assert all(findings["columns"][name] >= figure for name, figure in attack.items())
     assert 0.1 < np.mean(list(findings["typical"].values())) < 0.9

@@ -11,6 +11,7 @@ from securesplit.attacks.shared.ledger import Ledger
 from securesplit.client.consent import Consent
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.party import VerticalParty
+from securesplit.core.config.job import PartyConfig
 from securesplit.core.config.loader import load_job
 from securesplit.core.errors import InputError
 from securesplit.lab.local.folders import party_folder
@@ -82,7 +83,7 @@ def test_withheld_rows_are_those_that_a_serving_attacker_does_not_list(job, tmp_
     assert attack["success_by_status"] == {"partial": 1} and attack["asr"] > attack["asr_floor"]
     folder = party_folder(tmp_path / "run", "bank")
     book, known = Ledger.load(folder), write_csv(tmp_path / "k", ["id", "label"], [["c1", "paid"]])
-    own = ("bank", job.parent / "bank.csv", "customer", folder)
+    own = ("bank", PartyConfig(path=job.parent / "bank.csv", id="customer", reasons=False), folder)
     settings = PartySettings(*own, serving=True, consent=Consent(allow_plain_ids=True))
     party = VerticalParty(settings, build_attack("withhold", options, known))
     party.handle(welcome_to(load_job(job, {"model.embedding": 1}), book.run_id, serving=True))

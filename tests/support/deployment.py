@@ -129,8 +129,7 @@ class Deployment(contextlib.AbstractContextManager):
     def party(self, name, hook=None, folder=None):
         settings = PartySettings(
             name=name,
-            data=self.job.parties[name].path,
-            id_column=self.job.parties[name].id,
+            own=self.job.parties[name].model_copy(update={"reasons": False}),
             folder=folder or party_folder(self.run, name),
             seed=party_seed(self.job, name),
             device="cpu",

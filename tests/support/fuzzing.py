@@ -19,6 +19,7 @@ from securesplit.client.hook import Hook
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.party import VerticalParty
 from securesplit.core import limits
+from securesplit.core.config.job import PartyConfig
 from securesplit.core.crypto.matching import PartyKey, Query
 from securesplit.core.errors import Diverged, ProtocolError, SecureSplitError
 from securesplit.proto import codec
@@ -226,7 +227,13 @@ class Client:
         data.write_text("id,x,kind\n" + "".join(f"{i},{n}.5,k{n % 2}\n" for n, i in enumerate(IDS)))
         consent = Consent(allow_plain_ids=True, max_width=64)
         settings = PartySettings(
-            "bank", data, "id", self.folder, seed=0, device="cpu", consent=consent, record=False
+            "bank",
+            PartyConfig(path=data, id="id", reasons=False),
+            self.folder,
+            seed=0,
+            device="cpu",
+            consent=consent,
+            record=False,
         )
         self.fresh = vars(VerticalParty(settings, _Counting())).copy()
         self.points = Query(IDS[:2]).points

@@ -62,7 +62,7 @@ def test_a_networked_run_learns_the_weights_of_one_ordinary_model(networked):
     inputs, bottoms = [], []
     for party in PARTIES:
         stored, source = dict(FinishedParty.load(run / "parties" / party)), job.parties[party]
-        features = read_features(source.path, source.id, source.read)
+        features = read_features(source)
         inputs.append(in_run_order(features.ids, features.encode(stored["preprocessing"])))
         bottoms.append(bottom_model(inputs[-1].shape[1], [16], 8, stored["seed"]))
     table = read_table(job.labels.path, "customer")

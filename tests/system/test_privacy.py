@@ -11,7 +11,7 @@ from support.wiretap import dictionary_search, wiretap
 
 import securesplit
 from securesplit.client.vertical.model import FinishedParty
-from securesplit.core.config.read_options import ReadOptions
+from securesplit.core.config.job import PartyConfig
 from securesplit.core.inputs.features import read_features
 from securesplit.server.records.rows import load_test_batch, read_rows
 
@@ -67,7 +67,7 @@ def test_no_feature_value_or_column_name_crosses(tapped):
     calls = [row["calls"] for row in read_csv(folder / "telco.csv")]
     assert not any(text.encode() in capture for text in calls if len(text) > 5)
     assert not any(struct.pack("<d", float(text)) in capture for text in calls)
-    features = read_features(folder / "telco.csv", "customer", ReadOptions())
+    features = read_features(PartyConfig(path=folder / "telco.csv", id="customer"))
     inputs = features.encode(FinishedParty.load(folder / "telco").preprocessing)
     # Four bytes can agree by chance, but not for more than one row in a hundred.
     assert np.mean([struct.pack("<f", float(text)) in capture for text in calls]) < 0.01

@@ -9,6 +9,7 @@ from securesplit.client.consent import Consent
 from securesplit.client.hook import Hook
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.party import VerticalParty
+from securesplit.core.config.job import PartyConfig
 from securesplit.core.config.loader import load_job
 from securesplit.core.errors import ProtocolError
 from securesplit.proto import messages as m
@@ -52,7 +53,12 @@ def test_a_client_from_before_score_models_is_told_to_upgrade(welcome):
 def test_a_party_refuses_bad_targets_and_names_no_column_unless_allowed(
     welcome, requests, tmp_path
 ):
-    settings = PartySettings("bank", tmp_path / "bank.csv", "id", tmp_path, consent=Consent(True))
+    settings = PartySettings(
+        "bank",
+        PartyConfig(path=tmp_path / "bank.csv", id="id", reasons=False),
+        tmp_path,
+        consent=Consent(True),
+    )
     party = VerticalParty(settings, Hook())
     assert "reasons" not in party.hello().supports
     for message in (welcome, m.Roster(np.arange(20)), *requests[:-1]):

@@ -18,7 +18,6 @@ from securesplit.core.config.read_options import ReadOptions
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.tabular import TableEncoder
 from securesplit.core.tables.table import read_ids, read_table
-from securesplit.lab.local.cluster import _read_flags
 
 TEXT = "id,x\na,1\nb,2\n"
 
@@ -277,6 +276,6 @@ def test_read_options_survive_flags_and_storage():
         date_format="%b %d, %Y",
         last_year=2030,
     )
-    flags = _read_flags(options.model_dump(exclude_defaults=True))
-    assert ReadOptions.from_flags(flag.removeprefix("--read=") for flag in flags) == options
+    flags = ['header=["id", "a, b"]', "quote=none", "escape=backslash", "ids=numbers"]
+    assert ReadOptions.from_flags([*flags, "date_format=%b %d, %Y", "last_year=2030"]) == options
     assert ReadOptions.parse(options.model_dump(mode="json", exclude_defaults=True), "") == options

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from securesplit import InputError
-from securesplit.core.config.job import DatasetConfig
+from securesplit.core.config.job import DatasetConfig, PartyConfig
 from securesplit.core.config.read_options import ReadOptions
 from securesplit.core.inputs.images import load_images
 from securesplit.core.inputs.labelled import read_examples
@@ -16,7 +16,9 @@ GREY = Image.fromarray(PICTURE)
 
 
 def examples(root):
-    return read_examples(root, "id", None, ReadOptions(image_size=16), ("id", "label"))
+    return read_examples(
+        PartyConfig(path=root, read=ReadOptions(image_size=16)), None, ("id", "label")
+    )
 
 
 def shades(root):
