@@ -10,6 +10,7 @@ import load
 import network
 import quorum_cost
 import scale
+import score_cost
 import slow_link
 import start_up
 from bench import Bench
@@ -20,6 +21,7 @@ BENCHMARKS = {
     "parties": quorum_cost.by_parties,
     "link": slow_link.by_bits,
     "filter": filter_speed.against_stock,
+    "scores": score_cost.against_pooled,
     "rows": scale.by_rows,
     "start": start_up.cold_and_warm,
     "serving": load.under_load,

@@ -123,10 +123,10 @@ def _slopes(ramps: Floats, sample: Sample) -> Floats:
     def cost(scaled: Floats) -> tuple[float, Floats]:
         weights = scaled.reshape(units.shape) * units
         slopes = weights[:, :-1].reshape(outputs, sides, stretches)
-        loss, gradient, _ = sample.loss(np.einsum("orf,of->ro", ramps, weights))
+        loss, gradient, _ = sample.loss((ramps @ weights[:, :, None])[:, :, 0].T)
         bends = np.diff(slopes)
         pull = _STEEPNESS * slopes - _BENDING * np.diff(np.pad(bends, [(0, 0), (0, 0), (1, 1)]))
-        total = np.einsum("orf,ro->of", ramps, gradient)
+        total = (np.ascontiguousarray(gradient.T)[:, None] @ ramps)[:, 0]
         total[:, :-1] += pull.reshape(outputs, -1)
         penalty = _BENDING * (bends**2).sum() + _STEEPNESS * (slopes**2).sum()
         return loss + penalty / 2, (total * units).ravel()

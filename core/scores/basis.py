@@ -10,21 +10,33 @@ import scipy
 
 from securesplit.core.scores.levels import WIDE, Levels
 from securesplit.core.scores.objective import Floats, Ints
+from securesplit.core.scores.rows import Rows
 
 _RANKS = np.linspace(0.002, 0.998, 65)
 _HATS = 7
 _CROSSED_COLUMNS, _MOST_WHOLE_VALUES = 6, 5_000
 # A pair of columns has many levels with few rows each, so its features count for less.
 _PAIR_SIZE = 0.6
+# Enough to place a quantity's knots.
+_MOST_ROWS = 200_000
 
 
 class Group(NamedTuple):
-    features: Any
-    """Sparse, rows x features."""
+    """Sparse features, as the few that each row has."""
+
+    places: Ints
+    """Entries x rows: which feature, out of `width`."""
+    values: Floats
+    width: int
     slots: list[int]
     """The inputs that it is made from."""
     kind: str
     """'slope', 'curve', 'levels', or 'codes' for levels that are many."""
+
+    def times(self, weights: Floats) -> Floats:
+        """Rows x outputs, from weights that are features x outputs."""
+        pairs = zip(self.places, self.values, strict=True)
+        return np.asarray(sum(weights.take(at, 0) * values[:, None] for at, values in pairs))
 
 
 @dataclass(frozen=True)
@@ -51,13 +63,11 @@ class _Quantity:
         # A little beyond the training range a trend goes on, and then it stops.
         inner = values.clip(self.knots[0] - self.spread, self.knots[-1] + self.spread)
         ranks = np.where(missing, 0.5, np.interp(values, self.knots, self.ranks))
-        slopes = [
-            np.nan_to_num((inner - self.mean) / self.spread),
-            scipy.special.ndtri(ranks),
-            missing,
-        ]
-        yield Group(scipy.sparse.csr_array(np.column_stack(slopes)), [self.slot], "slope")
-        yield Group(_hats(ranks), [self.slot], "curve")
+        scaled = np.where(missing, 0, (inner - self.mean) / self.spread)
+        slopes = np.array([scaled, scipy.special.ndtri(ranks), missing])
+        places = np.broadcast_to(np.arange(len(slopes))[:, None], slopes.shape)
+        yield Group(places, slopes, len(slopes), [self.slot], "slope")
+        yield _hats(ranks, [self.slot])
 
 
 @dataclass(frozen=True)
@@ -67,22 +77,24 @@ class Basis:
     categorical: list[bool]
 
     @classmethod
-    def fit(cls, inputs: Floats, categorical: Sequence[bool]) -> Self:
-        quantities, levels = [], []
+    def fit(cls, rows: Rows, categorical: Sequence[bool], random: np.random.Generator) -> Self:
+        quantities, levels, some = [], [], Rows.of(rows.some(_MOST_ROWS, random).array())
         for slot, is_category in enumerate(categorical):
-            values = inputs[:, slot].astype(np.float64)
-            if not is_category:
-                quantities.append(_Quantity.fit(values, slot))
+            if is_category:
+                levels.append(Levels.fit(rows, [slot]))
+                continue
+            values = some.table[:, slot].astype(np.float64)
+            quantities.append(_Quantity.fit(values, slot))
             # Whole numbers may be codes as well, and the labels will tell.
-            if is_category or (np.nan_to_num(values) % 1 == 0).all():
-                found = Levels.fit(inputs, [slot])
-                if is_category or len(found.keys) <= min(len(inputs) / 4, _MOST_WHOLE_VALUES):
+            if not (values > np.floor(values)).any():
+                found = Levels.fit(some, [slot])
+                if len(found.keys) <= min(len(some) / 4, _MOST_WHOLE_VALUES):
                     levels.append(found)
         categories = [one for one in levels if categorical[one.slots[0]]]
         widest = sorted(categories, key=lambda one: -len(one.keys))[:_CROSSED_COLUMNS]
         for wider, other in itertools.combinations(widest, 2):
             if len(other.keys) > WIDE:
-                pair = Levels.fit(inputs, wider.slots + other.slots)
+                pair = Levels.fit(rows, wider.slots + other.slots)
                 levels += [pair] * (len(pair.keys) > 1.1 * len(wider.keys))
         return cls(quantities, levels, list(categorical))
 
@@ -98,11 +110,13 @@ class Basis:
         for levels in self.levels:
             size = 1.0 if len(levels.slots) == 1 else _PAIR_SIZE
             many = self.categorical[levels.slots[0]] and len(levels.keys) > WIDE
-            features = _one_hot(levels.find(inputs), len(levels.keys), size)
-            yield Group(features, levels.slots, "codes" if many else "levels")
+            found, kind = levels.find(inputs)[None], "codes" if many else "levels"
+            yield Group(
+                found.clip(0), np.where(found < 0, 0, size), len(levels.keys), levels.slots, kind
+            )
         for levels in self.codes:
             share = levels.frequency(inputs, training) / np.log1p(levels.counts.max())
-            yield Group(_hats(share), levels.slots, "curve")
+            yield _hats(share, levels.slots)
 
     def state(self) -> dict[str, Any]:
         own = {"quantities": map(vars, self.quantities), "levels": map(vars, self.levels)}
@@ -114,14 +128,9 @@ class Basis:
         return cls(quantities, [Levels(**one) for one in state["levels"]], state["categorical"])
 
 
-def _one_hot(places: Ints, width: int, size: float | Floats) -> Any:
-    rows = np.flatnonzero(places >= 0)
-    sizes = np.broadcast_to(size, places.shape)[rows]
-    return scipy.sparse.csr_array((sizes, (rows, places[rows])), shape=(len(places), width))
-
-
-def _hats(shares: Floats) -> Any:
+def _hats(shares: Floats, slots: list[int]) -> Group:
     """Features whose weights are the corners of a broken line from 0 to 1."""
     along = shares * (_HATS - 1)
-    left = along.astype(np.int64).clip(max=_HATS - 2)
-    return _one_hot(left, _HATS, 1 - (along - left)) + _one_hot(left + 1, _HATS, along - left)
+    left = np.minimum(along.astype(np.int64), _HATS - 2)
+    values = np.array([1 - (along - left), along - left])
+    return Group(np.array([left, left + 1]), values, _HATS, slots, "curve")

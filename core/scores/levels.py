@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from securesplit.core.scores.objective import Floats, Ints
+from securesplit.core.scores.rows import Rows
 
 # With more values than this, a column has too few rows of each to be split on directly.
 WIDE = 32
@@ -21,14 +22,14 @@ class Levels:
     counts: Ints
 
     @classmethod
-    def fit(cls, inputs: Floats, slots: list[int]) -> Self:
-        keys, counts = np.unique(_keys(inputs, slots), return_counts=True)
+    def fit(cls, rows: Rows, slots: list[int]) -> Self:
+        keys, counts = np.unique(_keys(rows.columns(slots)), return_counts=True)
         kept = np.sort(np.argsort(-counts, stable=True)[:_MOST])
         return cls(slots, keys[kept], counts[kept])
 
     def find(self, inputs: Floats) -> Ints:
         """Each row's level, or -1."""
-        keys = _keys(inputs, self.slots)
+        keys = _keys(inputs[:, self.slots])
         places = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
         return np.where(self.keys[places] == keys, places, -1)
 
@@ -38,6 +39,6 @@ class Levels:
         return np.log1p(np.where(places < 0, 0, self.counts[places] - training))
 
 
-def _keys(inputs: Floats, slots: list[int]) -> Floats:
-    values = np.nan_to_num(inputs[:, slots].astype(np.float64), nan=-0.5)
-    return values[:, 0] if len(slots) == 1 else values[:, 0] * _RADIX + values[:, 1]
+def _keys(columns: Floats) -> Floats:
+    values = np.where(np.isnan(columns), -0.5, columns.astype(np.float64))
+    return values[:, 0] if values.shape[1] == 1 else values[:, 0] * _RADIX + values[:, 1]

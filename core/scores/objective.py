@@ -1,5 +1,6 @@
 """The loss that a score is fitted by."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,6 +9,9 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+
+# So many scores and what is worked out from them stay in the processor's cache.
+_SCORES_AT_ONCE = 16_384
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,8 @@ class Objective:
             return errors[:, 0] ** 2 / 2, errors, np.ones_like(errors)
         kept = self.signal
         if self.classes == 2:
-            chances = 1 / (1 + np.exp(-scores.clip(-30, 30)))
-            noisy, slope = self.stray + kept * chances, kept * chances * (1 - chances)
-            ratio = slope / (noisy * (1 - noisy))
-            right = np.where(targets > 0, noisy[:, 0], 1 - noisy[:, 0])
-            return -np.log(right), (noisy - targets[:, None]) * ratio, slope * ratio
+            noisy, gradients, curvature = self._of_two(scores, targets)
+            return -np.log(np.abs(noisy[:, 0] + (targets - 1))), gradients, curvature
         chances = np.exp((scores - scores.max(1, keepdims=True)).clip(-30))
         chances /= chances.sum(1, keepdims=True)
         noisy, own = self.stray + kept * chances, (np.arange(len(targets)), targets.astype(int))
@@ -59,6 +60,19 @@ class Objective:
         gradients *= (kept * chances[own] / noisy[own])[:, None]
         curvature = (kept * chances * (1 - chances)) ** 2 / (noisy * (1 - noisy)).clip(1e-12)
         return -np.log(noisy[own]), gradients, curvature
+
+    def slopes(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        """The gradient and curvature alone, which is quicker."""
+        return (self._of_two if self.classes == 2 else self)(scores, targets)[1:]
+
+    def _of_two(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats, Floats]:
+        """Exact enough in 32 bits too, since no chance is found as 1 less the other."""
+        odds = np.exp(scores.clip(-30, 30))
+        against = self.signal / (1 + odds)
+        favour = odds * against
+        noisy, slope = self.stray + favour, favour / (1 + odds)
+        ratio = slope / (noisy * (self.stray + against))
+        return noisy, (noisy - targets[:, None]) * ratio, slope * ratio
 
 
 @dataclass(frozen=True)
@@ -72,12 +86,35 @@ class Sample:
     start: Floats
     """What every score is added to."""
 
-    def take(self, rows: Ints | NDArray[np.bool_]) -> Self:
+    def take(self, rows: Ints | NDArray[np.bool_] | slice) -> Self:
         own = {name: getattr(self, name)[rows] for name in ("targets", "weights", "folds")}
         return replace(self, **own)
+
+    def in_32_bits(self) -> Self:
+        """With two classes, where that halves the time of `slopes`."""
+        kind = np.float32 if self.objective.classes == 2 else np.float64
+        return replace(self, targets=self.targets.astype(kind), weights=self.weights.astype(kind))
 
     def loss(self, scores: Floats) -> tuple[float, Floats, Floats]:
         """The weighted loss of all rows, with its gradient and curvature."""
         losses, gradient, curvature = self.objective(scores + self.start, self.targets)
         weights = self.weights[:, None]
         return float((losses * self.weights).sum()), gradient * weights, curvature * weights
+
+    def slopes(self, scores: Floats) -> NDArray[np.float32]:
+        """The gradient and the curvature, as LightGBM takes them."""
+        slopes = np.empty((2, *scores.shape), np.float32)
+        for some in self._pieces():
+            given = (scores[some] + self.start).astype(self.targets.dtype, copy=False)
+            found = self.objective.slopes(given, self.targets[some])
+            for values, out in zip(found, slopes, strict=True):
+                np.multiply(values, self.weights[some, None], out[some])
+        return slopes
+
+    def total(self, scores: Floats) -> float:
+        """The loss alone."""
+        return sum(self.take(some).loss(scores[some])[0] for some in self._pieces())
+
+    def _pieces(self) -> Iterator[slice]:
+        size = _SCORES_AT_ONCE // len(self.start)
+        return (slice(start, start + size) for start in range(0, len(self.targets), size))

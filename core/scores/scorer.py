@@ -15,16 +15,19 @@ from securesplit.core.limits import NAMED_COLUMNS
 from securesplit.core.scores.basis import Basis
 from securesplit.core.scores.linear import Linear
 from securesplit.core.scores.objective import Floats, Ints, Objective, Sample
+from securesplit.core.scores.rows import Rows, one_of_each
 from securesplit.core.scores.trees import Trees
 from securesplit.core.seeds import generator
 
 FOLDS = 5
+# Five models see four times the rows between them. Where half of the rows are plenty, two will do.
+_ROWS_TIMES_FOLDS = 1_000_000
 # The blend that is expected, and how firmly in nats. Early stopping flatters the trees, and
 # under noise by more than their real gain, so the labels then have less say.
 _USUAL_BLEND, _FIRMNESS = np.array([0.7, 0.3]), 20
 # A second column is named if it has this share of the first one's effect.
 _WORTH_NAMING = 1 / 3
-_CELLS_AT_ONCE, _TYPICAL_ROWS = 1_000_000, 5_000
+_TYPICAL_ROWS, _BLENDED_SCORES = 5_000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -46,31 +49,39 @@ class Scorer:
         seed: int,
         weights: Floats | None = None,
         folds: Ints | None = None,
+        rows: Ints | None = None,
     ) -> tuple[Self, Floats]:
-        """The scorer, and each training row's score by models that never saw its target."""
-        random = generator(seed, "scorer")
+        """The scorer, and each training row's score by models that never saw its target.
+        `rows` are those of `inputs` that the targets belong to, if not all."""
+        random, trained = generator(seed, "scorer"), Rows.of(inputs, rows)
         weights = np.ones(len(targets)) if weights is None else weights / weights.mean()
-        folds = random.permutation(len(targets)) % FOLDS if folds is None else folds
+        basis = Basis.fit(trained, categorical, random)
+        if folds is None:
+            # Codes have few rows each, however long the table is.
+            count = FOLDS if basis.codes else np.clip(_ROWS_TIMES_FOLDS // len(targets), 2, FOLDS)
+            folds = (random.permutation(len(targets)) % count).astype(np.int8)
         sample = Sample(objective, targets, weights, folds, objective.start(targets, weights))
-        basis = Basis.fit(inputs, categorical)
-        members = (
-            Linear.fit(basis, inputs, sample, random),
-            Trees.fit(basis, inputs, sample, random),
-        )
-        held_out = _by_fold(members, inputs, folds)
-        typical = (
-            members[0].effects(inputs[random.permutation(len(inputs))[:_TYPICAL_ROWS]]).mean(0)
-        )
-        scorer = cls(*members, _blend(held_out, sample), sample.start, typical)
+        linear = Linear.fit(basis, trained, sample, random)
+        trees, by_trees = Trees.fit(basis, trained, sample, random)
+        held_out = np.stack([_by_fold(linear.scores, trained, folds), by_trees], 2)
+        order = random.permutation(len(targets))
+        typical = linear.effects(trained.take(order[:_TYPICAL_ROWS]).array()).mean(0)
+        some = np.sort(order[: _BLENDED_SCORES // objective.outputs])
+        blend = _blend(held_out[some], sample.take(some))
+        scorer = cls(linear, trees, blend, sample.start, typical)
         return scorer, scorer._blended(held_out)
 
     def scores(self, inputs: Any) -> Floats:
         """Rows x outputs, by the mean of the folds' models."""
-        return self._blended(_each((self.linear, self.trees), inputs, None))
+        return self._blended(_each_once(lambda some: self._each(some, None), Rows.of(inputs)))
 
     def by_fold(self, inputs: Any, folds: Ints) -> Floats:
         """Rows x outputs, each row by the models that were fitted without its fold."""
-        return self._blended(_by_fold((self.linear, self.trees), inputs, folds))
+        return self._blended(_by_fold(self._each, Rows.of(inputs), folds))
+
+    def _each(self, inputs: Floats, fold: int | None) -> Floats:
+        """Rows x outputs x members."""
+        return np.stack([one.scores(inputs, fold) for one in (self.linear, self.trees)], 2)
 
     def _blended(self, members: Floats) -> Floats:
         scores = (members * self.blend).sum(2) + self.start
@@ -85,19 +96,18 @@ class Scorer:
             effects = self.blend[0] * (self.linear.effects(some) - self.typical)
             if owners.shape[1] > 1:
                 effects += self.blend[1] * self.trees.effects(some)
-            effects = effects @ owners
+            effects = (effects.reshape(-1, len(owners)) @ owners).reshape(*effects.shape[:2], -1)
             if effects.shape[1] > 1:
                 effects -= effects.mean(1, keepdims=True)
             effects *= np.where(effects.sum(2, keepdims=True) < 0, -1, 1)
-            effects = np.pad(effects, [(0, 0), (0, 0), (0, NAMED_COLUMNS)], constant_values=-1)
-            order = np.argsort(-effects, 2, stable=True)[:, :, :NAMED_COLUMNS]
-            sizes = np.take_along_axis(effects, order, 2)
-            return np.where(sizes >= _WORTH_NAMING * sizes[:, :, :1], order, -1)
+            named, least = [], _WORTH_NAMING * effects.max(2, keepdims=True)
+            for _ in range(NAMED_COLUMNS):
+                best = effects.argmax(2, keepdims=True)
+                named.append(np.where(np.take_along_axis(effects, best, 2) >= least, best, -1))
+                np.put_along_axis(effects, best, -np.inf, 2)
+            return np.concatenate(named, 2)
 
-        # TreeSHAP is slow, and a few columns of categories have few different rows.
-        rows = np.ascontiguousarray(inputs).view(f"V{inputs.shape[1] * inputs.itemsize}")[:, 0]
-        _, first, places = np.unique(rows, return_index=True, return_inverse=True)
-        return np.asarray(_in_pieces(rank, inputs[first], len(self.start))[places])
+        return np.asarray(_each_once(rank, Rows.of(inputs), len(self.start)))
 
     def state(self) -> dict[str, Any]:
         own = {"linear": self.linear.weights, "trees": self.trees.state()}
@@ -111,24 +121,23 @@ class Scorer:
         return cls(Linear(basis, state["linear"]), trees, *rest)
 
 
-def _by_fold(members: tuple[Linear, Trees], inputs: Any, folds: Ints) -> Floats:
-    scores = np.zeros((len(folds), members[1].outputs, len(members)))
-    for fold in np.unique(folds).tolist():
-        scores[folds == fold] = _each(members, inputs[folds == fold], fold)
+def _by_fold(score: Callable[[Floats, int], Floats], rows: Rows, folds: Ints) -> Floats:
+    parts = [
+        score(piece, fold)
+        for fold in np.unique(folds).tolist()
+        for piece in rows.take(folds == fold).pieces()
+    ]
+    scores = np.empty((len(rows), *parts[0].shape[1:]))
+    scores[folds.argsort(stable=True)] = np.concatenate(parts)
     return scores
 
 
-def _each(members: tuple[Linear, Trees], inputs: Any, fold: int | None) -> Floats:
-    """Rows x outputs x members."""
-    scores = _in_pieces(
-        lambda some: np.stack([one.scores(some, fold) for one in members], 2), inputs
-    )
-    return np.asarray(scores)
-
-
-def _in_pieces(work: Callable[[Any], Any], inputs: Any, outputs: int = 1) -> Any:
-    pieces = np.array_split(inputs, min(1 + inputs.size * outputs // _CELLS_AT_ONCE, len(inputs)))
-    return np.concatenate([work(piece) for piece in pieces])
+def _each_once(work: Callable[[Any], Any], rows: Rows, outputs: int = 1) -> Any:
+    """A few columns of categories have few different rows."""
+    kinds = rows.kinds()
+    distinct = rows if kinds is None else rows.take(one_of_each(kinds))
+    done = np.concatenate([work(piece) for piece in distinct.pieces(outputs)])
+    return done if kinds is None else done[kinds]
 
 
 def _blend(members: Floats, sample: Sample) -> Floats:

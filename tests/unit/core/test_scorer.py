@@ -9,7 +9,8 @@ from scipy.optimize import approx_fprime
 from sklearn.metrics import roc_auc_score
 
 from securesplit.core.models.additive import AdditiveTop
-from securesplit.core.scores.objective import Objective
+from securesplit.core.scores.objective import Objective, Sample
+from securesplit.core.scores.rows import Rows, merged
 from securesplit.core.scores.scorer import Scorer
 from securesplit.core.storage.state import load_state, save_state
 from securesplit.core.tasks.decision import Decision
@@ -97,3 +98,37 @@ def test_no_value_from_one_party_takes_a_result_outside_its_interval(fitted, par
     which = honest.predicted if blocks.shape[2] > 1 else 0
     result = lied.probabilities[torch.arange(40), which] if lied.amounts is None else lied.amounts
     assert ((low - 1e-12 <= result) & (result <= high + 1e-12)).all()
+
+
+def test_rows_that_are_alike_are_merged_without_changing_any_folds_loss():
+    random, objective = np.random.default_rng(0), Objective(2, 0.27)
+    table = random.choice([0, 1, 2, np.nan], size=(15_000, 2))
+    rows = Rows.of(table, random.permutation(len(table))[:12_000])
+    targets, folds = random.integers(2, size=(2, len(rows)))
+    sample = Sample(objective, targets * 1.0, random.random(len(rows)), folds, np.zeros(1))
+    for most in (None, 8):
+        few, weighted, places = merged(rows, sample, most)
+        assert len(few) == 64 if most is None else np.bincount(places).max() == most
+        np.testing.assert_array_equal(few.array()[places], rows.array())
+        for fold in (0, 1):
+            losses = [
+                one.take(own := one.folds == fold).total(np.nan_to_num(some.array()[own, :1]))
+                for some, one in ((rows, sample), (few, weighted))
+            ]
+            assert losses[0] == pytest.approx(losses[1])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_many_rows_get_the_scores_and_effects_that_lightgbm_gives_each(classes):
+    random = np.random.default_rng(classes)
+    table = random.integers(6, size=(1400, 3)).astype("f4")
+    labels = (table[:, 0] % 2 + (table[:, 1] > table[:, 2])) % classes * 1.0
+    table[random.random(table.shape) < 0.1] = np.nan
+    rows, folds = np.arange(0, 1400, 2), np.arange(700) % 2
+    task = (labels[rows].astype(float), Objective(classes, 0.15), 0)
+    scorer, out_of_fold = Scorer.fit(table, [True, False, False], *task, folds=folds, rows=rows)
+    assert out_of_fold == pytest.approx(scorer.by_fold(table[rows], folds))
+    table[::7, 0] = 9
+    few_at_a_time = np.concatenate([scorer.trees.effects(some) for some in np.split(table, 4)])
+    assert np.abs(few_at_a_time).mean((0, 1)).min() > 0.01
+    np.testing.assert_allclose(scorer.trees.effects(table), few_at_a_time, atol=1e-12)
