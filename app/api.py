@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from securesplit.core.config.loader import load_job
-from securesplit.core.predictions import Prediction
+from securesplit.core.config.table import TableConfig
+from securesplit.core.errors import InputError
+from securesplit.core.frames import Frame
+from securesplit.core.predictions import Predictions
 from securesplit.lab.local.predict import predict_locally
 from securesplit.lab.local.runner import run_job
 from securesplit.summary import print_summary
@@ -30,9 +33,10 @@ def run(
 ) -> dict[str, Any]:
     """Train a job on this machine, and return what it writes to result.json.
 
-    `job` is a job file or its content, and `overrides` sets dotted keys in it. Without `out`, the
-    run gets a new folder under ./runs. `quiet` leaves out the progress bars and the summary.
-    `baselines` also trains the models to compare it with.
+    `job` is a job file or its content, and `overrides` sets dotted keys in it. A data frame
+    under `data` stands for a `path`. Without `out`, the run gets a new folder under ./runs. `quiet`
+    leaves out the progress bars and the summary. `baselines` also trains the models to compare it
+    with.
     Raises InputError for bad input, and RunError if training fails.
     """
     checked = load_job(job if isinstance(job, Mapping) else Path(job), overrides or {})
@@ -44,10 +48,25 @@ def run(
     return result
 
 
-def predict(run: StrPath, data: Mapping[str, StrPath]) -> list[Prediction]:
-    """A local run's answers for new rows. `data` gives each party's file, and under "labels" the
-    label holder's, if the model uses columns of its own."""
-    return predict_locally(Path(run), {name: Path(path) for name, path in data.items()})[1]
+def predict(run: StrPath, data: Mapping[str, Any]) -> Predictions:
+    """A local run's answers for new rows. `data` gives each party's, and under "labels" the label
+    holder's, if the model uses columns of its own. Each is a file, a data frame, or a mapping with
+    keys such as `database` and `query`."""
+    tables = {name: _located(rows, f"data[{name!r}]") for name, rows in data.items()}
+    classes, rows = predict_locally(Path(run), tables)
+    return Predictions(rows, classes)
+
+
+def _located(rows: Any, name: str) -> Path | TableConfig:
+    if isinstance(rows, str | PathLike):
+        return Path(rows)
+    keys = rows if isinstance(rows, Mapping) else {"data": Frame.of(rows, name)}
+    if not keys or keys.keys() - TableConfig.LOCATION:
+        raise InputError(
+            f"{name} must say where the rows are and no more, since they are read as in training. "
+            f"Give a file, a data frame, or keys among: {', '.join(sorted(TableConfig.LOCATION))}."
+        )
+    return TableConfig.parse(keys, name).anchored(Path(), name)
 
 
 def new_run_folder(kind: str) -> Path:

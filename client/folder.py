@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict
 
 from securesplit.core.config.job import Mode, PartyConfig
+from securesplit.core.config.table import TableConfig
 from securesplit.core.storage.manifests import Manifest
 
 
@@ -36,5 +37,5 @@ class Source(BaseModel):
     id: str
     read: dict[str, Any] = {}
 
-    def at(self, path: Path, **more: Any) -> PartyConfig:
-        return PartyConfig.parse({**self.model_dump(), "path": path, **more}, "The stored model")
+    def at(self, rows: Path | TableConfig, **more: Any) -> PartyConfig:
+        return PartyConfig.parse({**self.model_dump(), **more}, "The stored model").at(rows)

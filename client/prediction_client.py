@@ -14,7 +14,8 @@ import grpc
 
 from securesplit.core import limits
 from securesplit.core.errors import InputError, RunError, SecureSplitError
-from securesplit.core.predictions import Opinion, Prediction
+from securesplit.core.frames import Frame, is_frame
+from securesplit.core.predictions import Opinion, Prediction, Predictions
 from securesplit.core.progress import report_progress
 from securesplit.proto.channel import RETRY_AFTER, SERVICE, addresses
 from securesplit.proto.dialing import Endpoint, load_identity
@@ -132,18 +133,22 @@ class Client:
         """The model's classes, known after the first call."""
 
     def predict(
-        self, ids: Sequence[str], *, columns: Mapping[str, Sequence[object]] | None = None
-    ) -> list[Prediction]:
+        self, ids: Sequence[str] | Any, *, columns: Mapping[str, Sequence[object]] | Any = None
+    ) -> Predictions:
         """One prediction for each id, in order and all from one model. `columns` are the label
-        holder's own, a value for each id; without them the server looks in its label file."""
+        holder's own, a value for each id; without them the server looks in its label file.
+        `ids` may be a column of a data frame, and `columns` a data frame."""
         if isinstance(ids, str):
             raise InputError("predict takes a list of ids. For one, pass [id].")
-        columns = columns or {}
+        if is_frame(ids):
+            raise InputError("predict takes one column of ids. Pass the frame as columns=.")
+        ids = ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids)
+        columns = Frame.of(columns).table.to_pydict() if is_frame(columns) else columns or {}
         if any(len(values) != len(ids) for values in columns.values()):
             raise InputError("Each column needs one value for each id.")
         for _ in range(_MOST_MODELS):
             if (predictions := self._from_one_model(ids, columns)) is not None:
-                return predictions
+                return Predictions(predictions, self.classes)
         raise RunError(
             "The model kept changing during the call. Try again; if it lasts, the replicas serve "
             "different models, so tell their operator."

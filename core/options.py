@@ -13,7 +13,12 @@ class Options(BaseModel):
     """Base of every group of settings: frozen, and strict about unknown keys."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        # A traceback would show them, and one may hold a password.
+        hide_input_in_errors=True,
     )
 
     @classmethod

@@ -1,15 +1,17 @@
-"""Predictions, and the CSV file that holds them."""
+"""Predictions, and the CSV file or data frame that holds them."""
 
 import csv
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from securesplit.core.extras import optional
 from securesplit.core.files import write_atomically
+from securesplit.core.frames import arrow
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
@@ -49,20 +51,56 @@ class Prediction:
         return self.probabilities.get(str(self.prediction))
 
 
+class Predictions(list[Prediction]):
+    """A list that also gives the columns of predictions.csv as a data frame, unrounded."""
+
+    def __init__(self, rows: Iterable[Prediction] = (), classes: Sequence[str] = ()) -> None:
+        super().__init__(rows)
+        self._classes = classes
+
+    def to_arrow(self) -> Any:
+        columns = _columns(self._classes, self, lambda chance: chance)
+        cells = {name: [*map(value, self)] for name, value in columns.items()}
+        if not self._classes:
+            cells["prediction"] = [None if row.error else row.prediction for row in self]
+        return arrow().table(cells)
+
+    def to_pandas(self) -> Any:
+        optional("pandas", "frames", "to_pandas")
+        return self.to_arrow().to_pandas()
+
+    def to_polars(self) -> Any:
+        return optional("polars", "frames", "to_polars").from_arrow(self.to_arrow())
+
+
 def write_predictions(path: Path, classes: Sequence[str], rows: Sequence[Prediction]) -> None:
+    columns = _columns(classes, rows, _rounded)
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(columns)
+    writer.writerows([_cell(value(row)) for value in columns.values()] for row in rows)
+    write_atomically(path, text.getvalue().encode())
+
+
+def _columns(
+    classes: Sequence[str], rows: Sequence[Prediction], chance: Callable[[float | None], object]
+) -> dict[str, Callable[[Prediction], object]]:
     """A column after `parties` is there only if some row has a value for it."""
+
+    def class_chance(name: str, row: Prediction) -> object:
+        return chance(row.probabilities.get(name))
+
     sides = list(dict.fromkeys(side for row in rows for side in row.contributions))
     columns: dict[str, Callable[[Prediction], object]] = {
         "id": lambda row: row.id,
         "prediction": lambda row: row.prediction,
     }
     if classes:
-        columns["probability"] = lambda row: _chance(row.probability)
-    columns |= {f"p_{name}": partial(_class_chance, name) for name in classes}
+        columns["probability"] = lambda row: chance(row.probability)
+    columns |= {f"p_{name}": partial(class_chance, name) for name in classes}
     columns |= {"status": lambda row: row.status, "parties": lambda row: " ".join(row.parties)}
     columns |= {f"contribution_{side}": partial(_contribution, side) for side in sides}
     if any(row.low is not None for row in rows):
-        shown = _chance if classes else lambda value: value
+        shown = chance if classes else lambda value: value
         columns |= {"low": lambda row: shown(row.low), "high": lambda row: shown(row.high)}
     if sides:
         columns["reasons"] = lambda row: "; ".join(row.reasons)
@@ -75,18 +113,11 @@ def write_predictions(path: Path, classes: Sequence[str], rows: Sequence[Predict
         columns["error"] = lambda row: row.error
     if any(row.model for row in rows):
         columns["model"] = lambda row: row.model
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(columns)
-    writer.writerows([_cell(value(row)) for value in columns.values()] for row in rows)
-    write_atomically(path, text.getvalue().encode())
+    return columns
 
 
-def _chance(chance: float | None) -> object:
+def _rounded(chance: float | None) -> object:
     return None if chance is None else f"{chance:.6f}"
-
-
-def _class_chance(name: str, row: Prediction) -> object:
-    return _chance(row.probabilities.get(name))
 
 
 def _contribution(side: str, row: Prediction) -> object:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 from securesplit.core.errors import InputError
+from securesplit.core.globs import matches
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,8 @@ class ServedFile(Generic[R]):
     The first file is never refused, since there is nothing else to serve.
     """
 
-    def __init__(self, path: Path, read: Callable[[], R]) -> None:
+    def __init__(self, path: Path | str, read: Callable[[], R]) -> None:
+        """Text in place of a path is the name of rows that are in no file, such as a query's."""
         self.path = path
         self._read = read
         self._last_line = _last_line(path)
@@ -106,12 +108,12 @@ class ServedFile(Generic[R]):
         return None
 
 
-def warn_of(path: Path, problems: Problems) -> None:
+def warn_of(path: object, problems: Problems) -> None:
     if problems:
         log.warning("%s Its answers may be wrong.", _unlike(path, problems))
 
 
-def _unlike(path: Path, problems: Problems) -> str:
+def _unlike(path: object, problems: Problems) -> str:
     def listed(names: list[str]) -> str:
         more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
         return ", ".join(map(repr, names[:_MOST_NAMES])) + more
@@ -129,18 +131,19 @@ def _news(problems: Problems, accepted: Problems) -> Problems:
     }
 
 
-def _stamp(path: Path) -> list[tuple[int, int, int]]:
+def _stamp(path: Path | str) -> list[tuple[int, int, int]]:
     """Changes with any write to the file, or to a folder's files."""
     try:
-        found = [one.stat() for one in (path, *sorted(path.rglob("*")))]
+        tops = matches(path) if isinstance(path, Path) else []
+        found = [one.stat() for top in tops for one in (top, *sorted(top.rglob("*")))]
     except OSError:
         return []  # The reader says what is wrong.
     return [(one.st_ino, one.st_size, one.st_mtime_ns) for one in found]
 
 
-def _last_line(path: Path) -> bytes | None:
+def _last_line(path: Path | str) -> bytes | None:
     """What follows the last line end of a text file; None for anything else."""
-    if not path.is_file() or path.suffix == _BINARY_SUFFIX:
+    if isinstance(path, str) or not path.is_file() or path.suffix == _BINARY_SUFFIX:
         return None
     try:
         with path.open("rb") as file:

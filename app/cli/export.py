@@ -1,12 +1,12 @@
 """The command that writes a whole model in a standard form."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, echo
 
 from securesplit.core.errors import InputError
+from securesplit.core.extras import optional
 from securesplit.terminal import plain, showing_logs
 
 
@@ -20,8 +20,7 @@ def export(
     """Write a splitfed or U-shaped model as ONNX, with its preprocessing and classes."""
     if out.is_dir() or (out.exists() and not overwrite):
         raise InputError(f"{out} already exists. Choose another --out, or add --overwrite.")
-    if not find_spec("onnxscript"):
-        raise InputError("Exporting needs ONNX. Install SecureSplit with its 'onnx' extra.")
+    optional("onnxscript", "onnx", "Exporting")
     with showing_logs(verbose=False):
         from securesplit.client.horizontal.export import export
         from securesplit.client.horizontal.inference import any_whole_model

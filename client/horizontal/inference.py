@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from securesplit.client.folder import Finished, Source
 from securesplit.core.config.job import FED_SERVER
+from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.labelled import read_new_rows
 from securesplit.core.models.halves import Halves, whole_model
@@ -48,7 +49,7 @@ def predictions(
     ]
 
 
-def _predict_file(stored: WholeModel, path: Path) -> list[Prediction]:
+def _predict_file(stored: WholeModel, path: Path | TableConfig) -> list[Prediction]:
     features = read_new_rows(stored.source.at(path), "image" in stored.preprocessing)
     model = whole_model(stored, stored.halves["client"], stored.halves["server"])
     inputs = torch.from_numpy(features.encode(stored.preprocessing))
@@ -74,7 +75,7 @@ def any_whole_model(folder: Path) -> WholeModel:
 
 
 def predict_files(
-    folders: Mapping[str, Path], files: Mapping[str, Path]
+    folders: Mapping[str, Path], files: Mapping[str, Path | TableConfig]
 ) -> tuple[tuple[str, ...], list[Prediction]]:
     """All clients have the same weights, but each reads its files in its own way."""
     if (unknown := files.keys() - folders.keys()) or not files:
@@ -86,6 +87,6 @@ def predict_files(
 
 
 def predict_own(
-    folder: Path, files: Mapping[str, Path]
+    folder: Path, files: Mapping[str, Path | TableConfig]
 ) -> tuple[tuple[str, ...], list[Prediction]]:
     return predict_files({Finished.load(folder).party: folder}, files)

@@ -52,7 +52,6 @@ def _as_text(value: Any) -> Any:
 
 
 class LabelsConfig(TableConfig):
-    path: Path
     id: str
     column: str
     features: tuple[str, ...] = ()
@@ -337,6 +336,11 @@ class Job(Options):
 
     def updated(self, group: str, **values: Any) -> Self:
         return self.model_copy(update={group: getattr(self, group).model_copy(update=values)})
+
+    def for_server(self) -> Self:
+        """Without the attack and the parties' own keys. Of those it learns `reasons` anyway."""
+        parties = {name: PartyConfig(reasons=one.reasons) for name, one in self.parties.items()}
+        return self.model_copy(update={"attack": None, "parties": parties})
 
     @property
     def party_names(self) -> tuple[str, ...]:

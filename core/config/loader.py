@@ -95,11 +95,14 @@ def load_job(
             path.parent,
         )
     job = Job.parse(with_settings(values, overrides), where)
+    if job.labels and not job.labels.located:
+        raise InputError(f"{where}: 'labels.path' is missing. Add it, or 'database' and 'query'.")
     return job.model_copy(
         update={
-            "labels": _anchored(job.labels, "path", folder),
+            "labels": job.labels and job.labels.anchored(folder, "labels.data"),
             "parties": {
-                name: _anchored(party, "path", folder) for name, party in job.parties.items()
+                name: party.anchored(folder, f"parties.{name}.data")
+                for name, party in job.parties.items()
             },
             "dataset": _anchored(job.dataset, "root", folder),
         }
@@ -112,8 +115,10 @@ def load_party(path: Path | None, flags: Mapping[str, Any]) -> PartyConfig:
     values = {"id": "id", "reasons": False}
     if path:
         own = {**values, **read_yaml(path, "party", "the keys that a party has in a job")}
-        party = _anchored(PartyConfig.parse(own, str(path)), "path", path.parent)
-        values = party.model_dump(exclude_unset=True)
+        party = PartyConfig.parse(own, str(path)).anchored(path.parent, "data")
+        # A flag for a file replaces a database, and the other way round.
+        replaced = party.LOCATION if "path" in flags else {"path"} if "database" in flags else None
+        values = party.model_dump(exclude_unset=True, exclude=replaced)
     return PartyConfig.parse(with_settings(values, flags), "The client's flags")
 
 

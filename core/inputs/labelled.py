@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from securesplit.core.config.read_options import ReadOptions
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
+from securesplit.core.globs import matches
 from securesplit.core.inputs.features import PIXELS_SUFFIX, Features, PixelFeatures, TableFeatures
 from securesplit.core.inputs.image_folders import files_under, image_files, is_image, labelled_files
 from securesplit.core.inputs.images import Images
@@ -65,20 +66,19 @@ def write_examples(path: Path, ids: list[str], images: Images) -> None:
 
 def read_examples(config: TableConfig, label: str | None, settings: tuple[str, str]) -> Examples:
     """`settings` are what messages call the id column's setting and the label's."""
-    assert config.path
     path, options = config.path, config.read
     # A table may be a folder of Parquet files.
-    if path.is_dir() and (label is None or any(map(is_image, files_under(path)))):
+    if path and path.is_dir() and (label is None or any(map(is_image, files_under(path)))):
         folder = labelled_files(path, "the client's data")
         return Examples(_images(path, folder.files, options), folder.labels, folder.test_count)
-    if is_image(path):
+    if path and is_image(path):
         raise InputError(f"{path} is one image. To train, name the folder of the classes' folders.")
-    if path.suffix == PIXELS_SUFFIX:
+    if path and path.suffix == PIXELS_SUFFIX:
         stored = load_state(path, _KIND)
         features = WholeImages(path, stored["ids"], stored["pixels"].numpy())
         return Examples(features, stored["labels"], stored["test_count"])
     if label is None:
-        raise InputError(f"{path} is a table. Set {settings[1]} to its column of labels.")
+        raise InputError(f"{config} is a table. Set {settings[1]} to its column of labels.")
     table = open_table(config.model_copy(update={"id": config.id or "id"}), settings[0])
     column = table.find(label, f"Set {settings[1]} to the column to predict")
     found = find_classes(table, column, settings[1], least=1)
@@ -90,16 +90,18 @@ def read_examples(config: TableConfig, label: str | None, settings: tuple[str, s
 
 def read_new_rows(config: TableConfig, images: bool) -> Features:
     """Rows to predict, which need no labels. `images` is whether the model takes those."""
-    assert config.path
-    path, options = config.path, config.read
+    path, options, hint = config.path, config.read, "its header, as trained,"
+    if path is None:
+        if images:
+            raise InputError(f"The model was trained on images, and {config} is a table.")
+        return TableFeatures(open_table(config, hint))
     if path.suffix == PIXELS_SUFFIX:
         return read_examples(config, None, ("", "")).features
-    if not path.exists():
+    if not matches(path):
         raise InputError(f"There is no file {path}. Check the path.")
     if not images:
         if any(map(is_image, files_under(path) if path.is_dir() else [path])):
             raise InputError(f"The model was trained on tables, and {path} holds images.")
-        hint = "its header, as trained,"
         return TableFeatures(open_table(config, hint))
     if path.is_dir():
         if not (files := image_files(path)):

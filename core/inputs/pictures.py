@@ -1,6 +1,5 @@
 """Image files as the pictures that a viewer would show."""
 
-import importlib
 import logging
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from securesplit.core import extras
 from securesplit.core.errors import InputError
 from securesplit.core.progress import report_progress
 
@@ -23,13 +23,7 @@ _DEEP = (("I", "PNG"), ("I", "PPM"))
 
 
 def optional(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except (ImportError, RuntimeError) as error:
-        raise InputError(
-            f"This dataset needs {module}, which does not import ({error}). "
-            "Install SecureSplit with its 'vision' extra."
-        ) from error
+    return extras.optional(module, "vision", "Reading images")
 
 
 def read_images(files: list[Path], size: int) -> NDArray[Any]:

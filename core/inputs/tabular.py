@@ -310,7 +310,7 @@ def _encode_categories(
     codes: NDArray[np.int64],
     column: FittedColumn,
     block: NDArray[np.float32],
-    path: Path,
+    path: Path | str,
     name: str,
 ) -> None:
     slots = np.array(match_categories(categories, column.categories))[codes]

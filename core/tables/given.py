@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from securesplit.core.config.read_options import ReadOptions
 from securesplit.core.tables.cell_store import open_store
 from securesplit.core.tables.columns import Kind, Spelling
-from securesplit.core.tables.loading import Part
+from securesplit.core.tables.sources.base import Part
 from securesplit.core.tables.table import Table
 
 # What messages call them.
@@ -27,7 +27,7 @@ def table_of(cells: Mapping[str, Sequence[str]], rows: int, options: ReadOptions
     columns = [ids, *([cell or None for cell in column] for column in cells.values())]
     each = ", ".join(f"unnest(?::VARCHAR[]) AS c{n}" for n in range(len(columns)))
     database.execute(f"CREATE TABLE cells AS SELECT {each}", columns)
-    parts = [Part(REQUEST, rows)]
+    parts = [Part(rows)]
     return Table(REQUEST, options, ids, "", [*cells], ["", *cells], {}, parts, database)
 
 

@@ -26,8 +26,7 @@ def load_parquet(
 ) -> tuple[list[tuple[str, str]], dict[str, str], list[int]]:
     """Create the table `cells`, with columns c0, c1, ...
 
-    Returns each column's name and type; for each nested column why it is left out, or "" if its
-    parts stand for it; and each file's number of rows.
+    Returns what `flatten` does, and each file's number of rows.
     """
     # Absolute and escaped, so that DuckDB cannot take a name for a URL or a pattern.
     files = [glob.escape(str(path.absolute())) for path in paths]
@@ -36,6 +35,19 @@ def load_parquet(
     names = [name.strip() for name, *_ in described]
     aliases = ", ".join(f"c{index}" for index in range(len(names)))
     database.execute(f"CREATE TABLE cells AS FROM {source} AS file({aliases})", {"files": files})
+    sql = "SELECT num_rows FROM parquet_file_metadata(?)"
+    counts = [database.execute(sql, [file]).fetchall()[0][0] for file in files]
+    return *flatten(database, names), counts
+
+
+def flatten(
+    database: duckdb.DuckDBPyConnection, names: list[str]
+) -> tuple[list[tuple[str, str]], dict[str, str]]:
+    """Add the parts of nested columns to `cells`, whose columns have these names.
+
+    Returns each column's name and type, and for each nested column why it is left out, or "" if
+    its parts stand for it.
+    """
     nested, parts = {}, []
     for index, (name, kind) in enumerate(zip(names, database.table("cells").types, strict=True)):
         if kind.id not in _NESTED:
@@ -52,10 +64,8 @@ def load_parquet(
     if parts:
         added = ", ".join(f"{sql} AS c{n}" for n, (_, sql) in enumerate(parts, len(names)))
         database.execute(f"CREATE OR REPLACE TABLE cells AS SELECT *, {added} FROM cells")
-    names += [name for name, _ in parts]
-    sql = "SELECT num_rows FROM parquet_file_metadata(?)"
-    counts = [database.execute(sql, [file]).fetchall()[0][0] for file in files]
-    return list(zip(names, map(str, database.table("cells").types), strict=True)), nested, counts
+    names = [*names, *(name for name, _ in parts)]
+    return list(zip(names, map(str, database.table("cells").types), strict=True)), nested
 
 
 def _flattened(

@@ -1,4 +1,4 @@
-"""A user's CSV or Parquet file: its ids, its columns, and its cells as they were written."""
+"""A user's table: its ids, its columns, and its cells as they were written."""
 
 import dataclasses
 import logging
@@ -20,9 +20,11 @@ from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.tables.cell_store import open_store
 from securesplit.core.tables.csv_files import CsvFile, lacks_header
-from securesplit.core.tables.loading import Part, load_cells
 from securesplit.core.tables.parquet_files import is_number_type
 from securesplit.core.tables.row_numbers import is_row_number
+from securesplit.core.tables.sources import source_of
+from securesplit.core.tables.sources.base import Part, Source
+from securesplit.core.tables.sources.files import Files
 
 logger = logging.getLogger(__name__)
 
@@ -39,13 +41,14 @@ class Table:
     file's owner only.
     """
 
-    path: Path
+    path: Path | str
+    """What messages call it. Only files have a Path."""
     options: ReadOptions
     ids: list[str]
     id_column: str
     columns: list[str]
     header: list[str]
-    # Of the columns that come from Parquet.
+    # Of the columns that come from Parquet or a frame.
     types: dict[str, str]
     parts: list[Part]
     database: duckdb.DuckDBPyConnection
@@ -122,8 +125,7 @@ class Table:
             if row < part.rows:
                 break
             row -= part.rows
-        place = f"line {part.csv.line_of(row)}" if part.csv else f"row {row + 1}"
-        return place if part.path == self.path else f"{place} of {part.path.relative_to(self.path)}"
+        return part.place(row)
 
 
 def read_table(
@@ -142,8 +144,8 @@ def open_table(config: TableConfig, id_setting: str = "--id") -> Table:
 
     With no id named, the ids are in the column called `id`, or else the rows are numbered.
     """
-    assert config.path
-    path, id_column, options = config.path, config.id, config.read
+    source = source_of(config)
+    path, id_column, options = source.name, config.id, config.read
     fix = f"Set {id_setting} to the column that identifies a row"
 
     def choose_id(names: list[str], csv: CsvFile | None) -> str | None:
@@ -156,7 +158,7 @@ def open_table(config: TableConfig, id_setting: str = "--id") -> Table:
             )
         return _find(path, names, id_column or "id", fix) if id_column or named else None
 
-    table, nested = _load(path, options, id_column or "id", choose_id)
+    table, nested = _load(source, options, id_column or "id", choose_id)
     if table.csv and len(table.ids) > 1 and _ends_in_totals(table, numbered=not id_column):
         logger.warning("%s: the last row holds totals, and is left out.", path)
         table.ids.pop()
@@ -198,7 +200,7 @@ def read_ids(path: Path) -> list[str]:
     an id unless it is a name that ends in "id", or has no digit where all other lines have.
     """
     table, _ = _load(
-        path,
+        Files(path),
         ReadOptions(),
         "id",
         lambda names, _: next((name for name in names if name_key(name) == "id"), names[0]),
@@ -239,7 +241,7 @@ def alike_names(names: list[str], name: str) -> list[str]:
     return [other for other in names if other and name_key(other) == name_key(name)]
 
 
-def _find(path: Path, names: list[str], name: str, fix: str) -> str:
+def _find(path: Path | str, names: list[str], name: str, fix: str) -> str:
     alike = alike_names(names, name)
     if len(alike) != 1:
         has = listing(alike or names) or "only ids"
@@ -248,14 +250,14 @@ def _find(path: Path, names: list[str], name: str, fix: str) -> str:
 
 
 def _load(
-    path: Path,
+    source: Source,
     options: ReadOptions,
     id_name: str,
     choose_id: Callable[[list[str], CsvFile | None], str | None],
     may_be_empty: bool = False,
 ) -> tuple[Table, dict[str, str]]:
     """The table with all its columns, and what there is to say about the nested ones."""
-    database = open_store()
+    database, path = open_store(), source.name
     id_column = None
 
     def check_header(header: list[str], csv: CsvFile | None) -> None:
@@ -265,8 +267,8 @@ def _load(
         _check_names(path, names)
 
     try:
-        loaded = load_cells(
-            database, path, options, lambda name: name_key(name) == name_key(id_name), check_header
+        loaded = source.load(
+            database, options, lambda name: name_key(name) == name_key(id_name), check_header
         )
     except OSError as error:
         raise InputError(f"Could not read {path}: {error.strerror}. Check the path.") from error
@@ -336,7 +338,7 @@ def _set_aside(table: Table, columns: list[str], nested: dict[str, str]) -> list
     return [name for name in reasons if name in columns]
 
 
-def _check_names(path: Path, names: Iterable[str]) -> None:
+def _check_names(path: Path | str, names: Iterable[str]) -> None:
     seen = set()
     for name in names:
         if name in seen:

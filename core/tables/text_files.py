@@ -27,7 +27,7 @@ _OTHER_FORMATS = {
     rb"ARROW1\0": f"an Arrow or Feather {_EXPORT}",
     rb"ORC[\0-\x08\n\x11]": f"an ORC {_EXPORT}",
     rb"Obj\x01": f"an Avro {_EXPORT}",
-    rb"SQLite format 3": f"an SQLite {_EXPORT}",
+    rb"SQLite format 3": "an SQLite file. Name it under 'database', with a 'query'",
     rb"\x80[\x04\x05]\x95": f"a Python pickle {_EXPORT}",
     rb'\[?\s*\{\s*"': f"a JSON {_EXPORT}",
     rb"PAR1\x15|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[ \0]": "packed. Unpack it",

@@ -15,6 +15,7 @@ from typing import Protocol
 
 from securesplit.attacks.protocol.relay import Relay
 from securesplit.core.config.job import Job
+from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError, RunError
 from securesplit.lab.chaos.reference import reference_job, with_tripwire
 from securesplit.lab.chaos.scenario import Scenario
@@ -82,8 +83,11 @@ def require_success(ended: subprocess.CompletedProcess[str], what: str) -> None:
 
 def served_files(job: Job) -> dict[str, Path]:
     assert job.labels
-    files = {name: party.path for name, party in job.parties.items() if party.path}
-    return files | {SERVER: job.labels.path}
+    tables: dict[str, TableConfig] = {**job.parties, SERVER: job.labels}
+    files = {name: one.path for name, one in tables.items() if one.path and one.path.exists()}
+    if files.keys() != tables.keys():
+        raise InputError("This scenario works on copies of the tables. Give each as one file.")
+    return files
 
 
 def _on_copies(job: Job, folder: Path) -> Job:

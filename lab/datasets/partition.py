@@ -54,7 +54,7 @@ def write_party_files(
         assert party.path
         write_pixels(party.path, ids, images.pixels, share)
     splits = ["train"] * (count - images.test_count) + ["test"] * images.test_count
-    assert written.labels
+    assert written.labels and written.labels.path
     with written.labels.path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(
             [("id", "label", "split"), *zip(ids, images.labels, splits, strict=True)]

@@ -80,7 +80,9 @@ def _variants(job: Job, tables: bool) -> Iterator[tuple[str, Job]]:
             "defenses": ["quorum"] * bool(checks),
         }
         other["decision"] = job.decision.model_dump(exclude={"max_influence"})
-        yield kind, Job.parse(other, "The baseline")
+        # A frame is in no dump.
+        sources = {"labels": job.labels, "parties": job.parties}
+        yield kind, Job.parse(other, "The baseline").model_copy(update=sources)
 
 
 def _pooled(job: Job, run: Path, tables: bool) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from securesplit.core.config.job import Job, PluginConfig
 from securesplit.core.storage.run_folder import RunFolder
+from securesplit.core.tables.sources.frames import portable
 from securesplit.core.tls.authority import issue_trial
 from securesplit.lab.local.folders import board_folder, party_folder, party_seed
 from securesplit.lab.local.keys import PINS, key_file, write_seals
@@ -36,7 +37,10 @@ class Cluster:
         self._run = run
         self._known_labels = known_labels
         self._job_file = scratch / "job.yaml"
-        self._job_file.write_text(job.model_dump_json(exclude={"attack"}), encoding="utf-8")
+        servers = job.for_server().model_copy(
+            update={"labels": job.labels and portable(job.labels, scratch)}
+        )
+        self._job_file.write_text(servers.model_dump_json(exclude={"attack"}), encoding="utf-8")
         self._certificates = scratch / "certificates"
         issue_trial(self._certificates, job.members, [_HOST])
         self._seals = scratch / "seals"
@@ -132,6 +136,7 @@ class Cluster:
             return ["fed-server", str(self._job_file), "--resume", *_flags(flags)]
         own = self._job_file.with_name(f"party-{name}.yaml")
         source = source.model_copy(update={"reasons": job.scores and source.reasons})
+        source = portable(source, own.parent)
         own.write_text(source.model_dump_json(exclude_none=True), encoding="utf-8")
         flags |= {"name": name, "config": own}
         flags |= {"id-setting": f"parties.{name}.id", "device": job.device, "mode": job.mode}

@@ -46,7 +46,7 @@ def train_in_process(
     """A party without a hook is honest, and one without features reads its file."""
     stop = StopRequest()
     with claimed(run), stop.on_signals():
-        coordinator = Coordinator(job, run, job.train.seed, stop, earlier)
+        coordinator = Coordinator(job.for_server(), run, job.train.seed, stop, earlier)
         coordinator.pause_epoch = pause_epoch
         if Result.is_in(run):
             return

@@ -21,6 +21,7 @@ from securesplit.client.vertical.model import FinishedParty
 from securesplit.client.vertical.party import VerticalParty
 from securesplit.core import limits
 from securesplit.core.config.job import LABEL_HOLDER, Job
+from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError, RunError
 from securesplit.core.files import write_atomically
 from securesplit.core.predictions import Prediction
@@ -45,7 +46,7 @@ log = logging.getLogger(__name__)
 
 
 def predict_locally(
-    run: Path, files: Mapping[str, Path]
+    run: Path, files: Mapping[str, Path | TableConfig]
 ) -> tuple[tuple[str, ...], list[Prediction]]:
     """The classes, and a prediction for every id in any of the files, as a server would give it."""
     if holds_whole_model(run):
@@ -116,14 +117,14 @@ def gather_warnings(job: Job, run: Path, result: Result) -> list[str]:
     return exact + [one for one in result.warnings if not one.startswith((GUESSING, NEVER))]
 
 
-def _check_names(files: Mapping[str, Path], needed: list[str], absent: tuple[str, ...]) -> None:
+def _check_names(files: Mapping[str, object], needed: list[str], absent: tuple[str, ...]) -> None:
     problems = [f"Add --data {name}=FILE." for name in needed if name not in files]
     problems += [f"Leave out '{name}'." for name in files if name not in (*needed, *absent)]
     if problems:
         raise InputError(f"The model takes files for {', '.join(needed)}. {' '.join(problems)}")
 
 
-def _serving_party(run: Path, name: str, data: Path, reasons: bool) -> VerticalParty:
+def _serving_party(run: Path, name: str, data: Path | TableConfig, reasons: bool) -> VerticalParty:
     folder = party_folder(run, name)
     settings = PartySettings(
         name=name,

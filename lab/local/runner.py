@@ -14,8 +14,10 @@ from securesplit.attacks.shared.ledger import Ledger
 from securesplit.attacks.shared.outcome import Outcome
 from securesplit.core.config.formats import PIXELS_SUFFIX
 from securesplit.core.config.job import Job
+from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.files import claimed, read_json, require_unused, write_json
+from securesplit.core.globs import matches
 from securesplit.core.storage.run_folder import RunFolder
 from securesplit.defenses.chain import resolve
 from securesplit.lab.datasets.partition import write_party_files
@@ -111,22 +113,26 @@ def prepared(job: Job) -> Iterator[tuple[Job, Path, Path | None]]:
 def check_files(job: Job, skipped: Collection[str] = ()) -> None:
     """List at once what can be seen without starting anything."""
     problems = []
-    paths = {"labels.path": job.labels.path} if job.labels else {}
+    tables: dict[str, TableConfig] = {"labels": job.labels} if job.labels else {}
     for name, party in job.parties.items():
         if name in skipped:
             continue
-        if party.path and (party.id or (job.horizontal and party.path.is_dir())):
-            paths[f"parties.{name}.path"] = party.path
+        if party.located and (party.id or (job.horizontal and party.path and party.path.is_dir())):
+            tables[f"parties.{name}"] = party
         else:
             problems.append(
                 f"The party '{name}' has no file to run on. Set parties.{name}.path and "
-                f"parties.{name}.id."
+                f"parties.{name}.id, or 'database' and 'query' in place of the path."
             )
-    problems += [
-        f"There is no file {path}. Correct {setting}; it is relative to the job file."
-        for setting, path in paths.items()
-        if not path.exists()
-    ]
+    for side, table in tables.items():
+        files = {"path": table.path, "database": table.sqlite_file}
+        problems += [
+            f"There is no file {path}. Correct {side}.{key}; it is relative to the job file."
+            for key, path in files.items()
+            if path and not matches(path)
+        ]
+        if table.database and not table.query:
+            problems.append(f"{side} has a database and no query. Set {side}.query.")
     if problems:
         raise InputError("\n".join(problems))
 

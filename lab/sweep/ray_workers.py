@@ -6,6 +6,7 @@ import socket
 from typing import Any
 
 from securesplit.core.errors import InputError
+from securesplit.core.extras import optional
 from securesplit.lab.sweep.work import Worker, WorkItem, WorkResult
 
 _DIAL_SECONDS = 10
@@ -15,12 +16,9 @@ class RayWorkers:
     def __init__(self, address: str, count: int | None, threads: int) -> None:
         _require_listener(address)
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        ray = optional("ray", "ray", "--ray")
         try:
-            import ray
-
             ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-        except ImportError as error:
-            raise InputError("--ray needs Ray. Install SecureSplit's 'ray' extra.") from error
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise InputError(f"Cannot join Ray at {address} ({error}). Check --ray.") from error
         self._ray: Any = ray

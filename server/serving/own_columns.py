@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from securesplit.core.config.job import LabelsConfig
+from securesplit.core.config.table import TableConfig
 from securesplit.core.inputs.features import TableFeatures
 from securesplit.core.inputs.profile import Profile
 from securesplit.core.inputs.tabular import TableEncoder
@@ -33,9 +34,9 @@ class OwnColumns:
     def ids(self) -> list[str]:
         return list(self._row_of)
 
-    def load(self, path: Path) -> None:
+    def load(self, rows: Path | TableConfig) -> None:
         if self._encoder.width:
-            table = open_table(self._labels.model_copy(update={"path": path}), "labels.id")
+            table = open_table(self._labels.at(rows), "labels.id")
             self._inputs = TableFeatures(table).encode({"table": self._encoder.state()})
             state = self._encoder.state()
             self.problems = Profile.implied(state).problems(table, state)

@@ -70,7 +70,8 @@ class ServedModel(Admission):
                 f"The model in {run} is a network, and serving.blind is for score models. Serve a "
                 "score model, or set serving.blind to false."
             )
-        self._file = ServedFile(job.labels.path, partial(_read_own, model, job.labels))
+        where = job.labels.path or str(job.labels)
+        self._file = ServedFile(where, partial(_read_own, model, job.labels))
         self._monitor = FeedMonitor.of(model, run, quiet=True) if job.serving.monitor else None
         self._decisions = _decision_log(job, run, model)
         answerer = Answerer(model, self._monitor, self._decisions, job.serving.without_partners)
@@ -153,7 +154,7 @@ class ServedModel(Admission):
 
 def _read_own(model: ServerModel, labels: LabelsConfig) -> OwnColumns:
     own = OwnColumns(model.design.own, labels)
-    own.load(labels.path)
+    own.load(labels)
     return own
 
 

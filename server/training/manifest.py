@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from securesplit.core.config.job import Job
+from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.seeds import fresh_seed
 from securesplit.core.storage.manifests import Manifest
@@ -14,12 +15,12 @@ from securesplit.core.tasks.labels import LabelTable
 from securesplit.defenses.chain import with_all_options
 
 C = TypeVar("C")
-# Where files lie, how faults are met and how the model is served may change between attempts.
+# Where the rows are, how faults are met and how the model is served may change between attempts.
 _MAY_CHANGE: dict[str, Any] = {
     "recovery": True,
     "serving": True,
     "device": True,
-    "labels": {"path"},
+    "labels": TableConfig.LOCATION,
 }
 
 

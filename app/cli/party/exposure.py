@@ -67,7 +67,7 @@ def check_exposure_flags(given: PartyFlags, own: "PartyConfig") -> None:
         if given.serve or given.no_exposure:
             raise InputError("--exposure goes with neither --serve nor --no-exposure. Remove one.")
         flags.require_free_page(
-            given.exposure, [own.path] if own.path else [], given.resume, "--exposure"
+            given.exposure, [*filter(None, (own.path, own.sqlite_file))], given.resume, "--exposure"
         )
 
 

@@ -36,6 +36,21 @@ class PartyFlags:
     data: Annotated[
         Path | None, Option(metavar="FILE", help="This party's table, or its folder of images.")
     ] = None
+    database: Annotated[
+        str | None, Option(metavar="URL", help="In place of --data: PostgreSQL or SQLite.")
+    ] = None
+    query: Annotated[str | None, Option(metavar="SQL", help="The SELECT that gives its table.")] = (
+        None
+    )
+    query_seconds: Annotated[
+        float | None, Option(help="How long the query may take.", show_default="600")
+    ] = None
+    password_env: Annotated[
+        str | None, Option(metavar="NAME", help="The variable that holds the database's password.")
+    ] = None
+    password_file: Annotated[
+        Path | None, Option(metavar="FILE", help="The file that holds it.")
+    ] = None
     config: Annotated[
         Path | None,
         Option(metavar="FILE", help="The keys that a party has in a job, in YAML. Flags override."),
@@ -119,6 +134,11 @@ def party_keys(given: PartyFlags) -> "PartyConfig":
     read = ReadOptions.from_flags(given.read or []).model_dump(exclude_unset=True)
     keys = {
         "path": given.data,
+        "database": given.database,
+        "query": given.query,
+        "query_seconds": given.query_seconds,
+        "password_env": given.password_env,
+        "password_file": given.password_file,
         "id": given.id_column,
         "label": given.label,
         "reasons": given.reasons or None,
@@ -126,8 +146,8 @@ def party_keys(given: PartyFlags) -> "PartyConfig":
     }
     flagged = {key: value for key, value in keys.items() if value is not None}
     own = load_party(given.config, flagged | {f"read.{key}": one for key, one in read.items()})
-    if not own.path:
-        raise InputError("This party has no data. Give --data FILE, or --config FILE.")
+    if not own.located:
+        raise InputError("This party has no data. Give --data FILE, --database or --config.")
     return own
 
 
