@@ -118,9 +118,8 @@ def _broken_blocks(run: Path, layout: Layout, rows: list[dict[str, str]]) -> dic
             settings = PartySettings(
                 party, PartyConfig(path=path, id="id"), run / "parties" / party, serving=True
             )
-            VerticalParty(settings, hook := Hook())
-            with torch.no_grad():
-                blocks[f"{party}:{fault}"] = hook.serve(torch.arange(len(held))).cpu().numpy()
+            sender = VerticalParty(settings, Hook())._model.sender
+            blocks[f"{party}:{fault}"] = sender.serve(np.arange(len(held)))
     return blocks
 
 

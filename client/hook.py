@@ -1,15 +1,19 @@
 """The point at which a client's behaviour can be replaced. As it stands, it is honest."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from torch import Tensor, nn
-
-from securesplit.core.inputs.canvas import Canvas
-from securesplit.core.models.optimizer import Adam
 from securesplit.core.storage import State
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from securesplit.core.inputs.canvas import Canvas
+    from securesplit.core.models.optimizer import Adam
 
 
 @dataclass(frozen=True)

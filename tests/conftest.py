@@ -38,6 +38,14 @@ def cold(monkeypatch):
 
 
 @pytest.fixture
+def without_torch(tmp_path_factory):
+    """The environment for a fresh process that ends, with a traceback, if it imports PyTorch."""
+    folder = tmp_path_factory.mktemp("no-torch")
+    (folder / "torch.py").write_text("import os, traceback\ntraceback.print_stack()\nos._exit(9)\n")
+    return os.environ | {"PYTHONPATH": str(folder), "SECURESPLIT_TEST_COLD": "1"}
+
+
+@pytest.fixture
 def forking_path(tmp_path_factory):
     """A folder for PYTHONPATH, with which a launcher that a shell starts forks its children too."""
     folder = tmp_path_factory.mktemp("site")

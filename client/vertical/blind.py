@@ -3,8 +3,6 @@
 import threading
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from securesplit.client.vertical.scores import ScoreModel
 from securesplit.core import limits
@@ -12,13 +10,14 @@ from securesplit.core.crypto.matching import PartyKey, derive
 from securesplit.core.crypto.records import seal_records
 from securesplit.core.errors import Diverged, ProtocolError
 from securesplit.core.progress import report_progress
+from securesplit.core.scores.objective import Ints
 from securesplit.proto import messages as m
 
 
 class OwnRecords:
     """Those of one reading of the file. Every replica gets the same."""
 
-    def __init__(self, ids: list[str], order: Tensor, model: ScoreModel, reasons: bool) -> None:
+    def __init__(self, ids: list[str], order: Ints, model: ScoreModel, reasons: bool) -> None:
         """`order` has the file's rows in the catalog's secret order."""
         self._ids, self._order, self._model, self._reasons = ids, order, model, reasons
         # Not the catalog's, whose answers are no queries and so must open no record.
@@ -36,10 +35,9 @@ class OwnRecords:
                 report_progress("Sealing records", offset + len(rows), len(self._order))
             return self._pieces[offset]
 
-    def _seal(self, rows: Tensor) -> m.Records:
+    def _seal(self, rows: Ints) -> m.Records:
         contents = np.zeros(len(rows), m.record_type(self._model.design.embedding))
-        with torch.no_grad():
-            contents["scores"] = self._model.hook.serve(rows).numpy()
+        contents["scores"] = self._model.sender.serve(rows)
         if not m.is_tame(contents["scores"]):
             raise Diverged("A score has overflowed. Check the file for extreme values.")
         names: tuple[str, ...] = ()

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from securesplit.client.consent import ConsentError
 from securesplit.client.privacy import noise
@@ -26,6 +24,7 @@ from securesplit.client.privacy.cap import (
 )
 from securesplit.client.privacy.inputs import apply
 from securesplit.client.privacy.truth import Truth
+from securesplit.client.vertical.model import Block
 from securesplit.client.vertical.scores import ScoreModel
 from securesplit.core import limits
 from securesplit.core.inputs.features import TableFeatures
@@ -67,18 +66,18 @@ class CappedScoreModel(ScoreModel):
         if len(targets) < _LEAST_ROWS:
             raise ConsentError(f"This client needs {_LEAST_ROWS} training rows for its caps.")
         digest = hashlib.sha256(repr(objective).encode() + targets.tobytes()).hexdigest()
-        if (FittedTargets.find(self._folder) or FittedTargets(digest=digest)).digest != digest:
+        if (FittedTargets.find(self.folder) or FittedTargets(digest=digest)).digest != digest:
             raise ConsentError(
                 "This client caps its exposure, so it fits one score in a run, and the server has "
                 "sent other targets than before. Start a new run in new folders."
             )
-        FittedTargets(digest=digest).save(self._folder)
+        FittedTargets(digest=digest).save(self.folder)
         self._chosen = self._chosen or self._choose(objective, targets)
         self._scorer, self.measures = self._chosen.scorer, self._chosen.measures
 
     def _choose(self, objective: Objective, targets: Floats) -> _Attempt:
-        assert isinstance(self._features, TableFeatures)
-        truth = Truth.of(self._features.table, self.design.preprocessing["table"], self.design.seed)
+        assert isinstance(self.features, TableFeatures)
+        truth = Truth.of(self.features.table, self.design.preprocessing["table"], self.design.seed)
         caps, unmeasured = targets_of(self.design.caps, truth)
         if not truth.columns:
             raise cannot_meet(unmeasured)
@@ -95,7 +94,7 @@ class CappedScoreModel(ScoreModel):
     def _attempt(
         self, left_out: list[str], objective: Objective, targets: Floats, truth: Truth, caps: Caps
     ) -> _Attempt:
-        measures, rows = Measures(left_out=left_out), self.design.train_rows.numpy()
+        measures, rows = Measures(left_out=left_out), self.design.train_rows
         scorer, out_of_fold = Scorer.fit(
             self._without(measures, rows),
             self._encoder.categorical,
@@ -121,7 +120,7 @@ class CappedScoreModel(ScoreModel):
         return _Attempt(scorer, measures, over, float((ties**2).mean()) * measures.score_kept)
 
     def _without(self, measures: Measures, rows: Ints) -> Any:
-        inputs = self._inputs.numpy()[rows]
+        inputs = self.inputs[rows]
         apply(measures, inputs, self._encoder, (), self.design.seed)
         return inputs
 
@@ -135,16 +134,16 @@ class CappedScoreModel(ScoreModel):
         return np.asarray(draws * measures.score_spread)
 
     def _ids(self, rows: Ints) -> list[str]:
-        return [self._features.ids[row] for row in rows.tolist()]
+        return [self.features.ids[row] for row in rows.tolist()]
 
-    def _scores(self, rows: Tensor) -> Tensor:
-        scorer, measures, asked = self._fitted(), self.measures, rows.numpy()
+    def _scores(self, rows: Ints) -> Block:
+        scorer, measures = self._fitted(), self.measures
         assert measures
-        scores = scorer.by_fold(self._without(measures, asked), self._folds(asked))
-        scores += self._noise(measures, asked) * (1 / measures.score_kept - 1) ** 0.5
-        return torch.from_numpy(scores).float()
+        scores = scorer.by_fold(self._without(measures, rows), self._folds(rows))
+        scores += self._noise(measures, rows) * (1 / measures.score_kept - 1) ** 0.5
+        return scores.astype(np.float32)
 
-    def reasons(self, rows: Tensor) -> m.Reasons:
+    def reasons(self, rows: Ints) -> m.Reasons:
         """None, since they would tell of the columns without noise."""
         shape = (len(rows), self.design.embedding * limits.NAMED_COLUMNS)
         return m.Reasons(np.zeros(shape, np.int64), ())

@@ -4,14 +4,13 @@ import threading
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from securesplit.core import limits
 from securesplit.core.crypto.matching import PROOF_BYTES, PartyKey, derive, proofs
 from securesplit.core.errors import InputError, ProtocolError
 from securesplit.core.progress import report_progress
+from securesplit.core.scores.objective import Ints
 from securesplit.core.seeds import generator
 from securesplit.proto.messages import IdList
 
@@ -24,7 +23,7 @@ class OwnCatalog:
             raise InputError(f"The file has {len(ids):,} rows. Keep at most {limits.IDS:,}.")
         self._ids = ids
         by_id = np.array(sorted(range(len(ids)), key=ids.__getitem__), np.int64)
-        self._rows = by_id[generator(seed, "catalog").permutation(len(ids))]
+        self._rows: Ints = by_id[generator(seed, "catalog").permutation(len(ids))]
         self.key = PartyKey()
         self._tags: dict[int, NDArray[np.uint8]] = {}
         """By offset. Making them is slow, and every new stream asks for them again."""
@@ -44,7 +43,7 @@ class OwnCatalog:
                     self._tags[offset], self._proofs[offset] = tags, proofs(outputs)
         return IdList(len(self._ids), tags=tags)
 
-    def proved(self, given: NDArray[np.uint8]) -> Tensor:
+    def proved(self, given: NDArray[np.uint8]) -> Ints:
         """The rows of the file that these are the proofs of."""
         if given.shape[1] != PROOF_BYTES or len(given) > len(self._ids):
             raise ProtocolError("sent proofs that do not fit the catalog")
@@ -54,15 +53,15 @@ class OwnCatalog:
             known[offset : offset + len(some)], listed[offset : offset + len(some)] = some, True
         text = f"S{PROOF_BYTES}"
         shown = np.isin(known.view(text)[:, 0], np.frombuffer(given.tobytes(), text))
-        return torch.from_numpy(self._rows[shown & listed])
+        return self._rows[shown & listed]
 
     @property
-    def order(self) -> Tensor:
+    def order(self) -> Ints:
         """The row of the file at each position."""
-        return torch.from_numpy(self._rows)
+        return self._rows
 
-    def rows(self, positions: NDArray[Any]) -> Tensor:
+    def rows(self, positions: NDArray[Any]) -> Ints:
         """The rows of the file that these catalog positions stand for."""
         if not len(positions) or positions.max() >= len(self._rows):
             raise ProtocolError("asked for no rows, or for rows that are not in the catalog")
-        return torch.from_numpy(self._rows[positions])
+        return self._rows.take(positions)

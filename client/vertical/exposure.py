@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from securesplit.client.folder import Finished
 from securesplit.client.hook import Hook
@@ -46,7 +45,7 @@ def audit(
     model.explained = reasons or stored.explained
     fitted = stored.preprocessing["table"]
     truth = _measurable(Truth.of(features.table, fitted, stored.seed, model.audited_rows()), data)
-    seen, sent = model.all_sent(torch.from_numpy(truth.rows))
+    seen, sent = model.all_sent(truth.rows)
     figures = recoverable(seen, truth)
     return _findings(stored, truth, model.measures, figures) | {"estimate": False, "sent": sent}
 
@@ -56,7 +55,7 @@ def estimate(settings: PartySettings, welcome: Welcome, most_columns: int | None
     case, which only a cap lowers, and `typical` the figures of a stand-in for the model."""
     features = _table(settings.own, settings.id_setting)
     seed = fresh_seed() if settings.seed is None else settings.seed
-    rows, caps = torch.arange(len(features.ids)), caps_for(features, settings.own.max_exposure)
+    rows, caps = np.arange(len(features.ids)), caps_for(features, settings.own.max_exposure)
     design = new_design(settings.name, welcome, features, rows, seed, caps)
     _require_few(design, most_columns)
     truth = _measurable(Truth.of(features.table, design.preprocessing["table"], seed), settings.own)
@@ -68,8 +67,7 @@ def estimate(settings: PartySettings, welcome: Welcome, most_columns: int | None
         seen, sent = columns @ signs, "a score that weighs all columns alike"
     else:
         model = build_model(design, features, Hook(), settings.folder)
-        with torch.no_grad():
-            seen = model.hook.embed(torch.from_numpy(truth.rows)).numpy()
+        seen = model.sender.evaluate(truth.rows)
         sent = "the first blocks of the job's network, before it has learnt anything"
     worst = {name: cap_of(caps, name) for name in truth.columns}
     typical = {name: min(one, worst[name]) for name, one in recoverable(seen, truth).items()}

@@ -1,4 +1,7 @@
-"""What a party's model does, whatever its kind: from its design to the finished file."""
+"""What a party's model does, whatever its kind: from its design to the finished file.
+
+It takes and gives NumPy arrays, so that an honest partner of a score model needs no PyTorch.
+"""
 
 import logging
 from abc import ABC, abstractmethod
@@ -6,27 +9,28 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
-from torch import Tensor, nn
 
 from securesplit.client.consent import ConsentError
 from securesplit.client.folder import Design, Finished, Source
-from securesplit.client.hook import Hook, Seat
+from securesplit.client.hook import Hook
 from securesplit.client.privacy import inputs as capped_inputs
 from securesplit.client.privacy.cap import Caps, Measures
-from securesplit.client.vertical.matched import Matches
-from securesplit.core.config.job import ModelKind
+from securesplit.client.vertical.matched import Matches, StoredRows
+from securesplit.core.config.job import Device, ModelKind
 from securesplit.core.inputs.features import Features, TableFeatures
-from securesplit.core.inputs.patches import fit_patches
 from securesplit.core.inputs.profile import Profile
 from securesplit.core.inputs.tabular import TableEncoder, style_for
-from securesplit.core.models.optimizer import Adam
+from securesplit.core.scores.objective import Ints
 from securesplit.core.storage import State
 from securesplit.proto.capabilities import PATCHES, SCORES
 from securesplit.proto.messages import Welcome
 
 log = logging.getLogger(__name__)
+
+Block = NDArray[np.float32]
 
 
 class PartyDesign(Design):
@@ -35,7 +39,7 @@ class PartyDesign(Design):
     hidden: tuple[int, ...]
     embedding: int
     learning_rate: float
-    train_rows: Tensor
+    train_rows: StoredRows
     preprocessing: State
     patches: State = Field({})
     """What the architecture of that name has fitted."""
@@ -54,25 +58,28 @@ class FinishedParty(Finished, PartyDesign):
     explained: bool = False
 
 
+def kind_of(welcome: Welcome) -> ModelKind:
+    return "scores" if SCORES in welcome.requires else "network"
+
+
 def new_design(
-    name: str, welcome: Welcome, features: Features, train_rows: Tensor, seed: int, caps: Caps
+    name: str, welcome: Welcome, features: Features, train_rows: Ints, seed: int, caps: Caps
 ) -> PartyDesign:
-    rows = torch.tensor(sorted(train_rows.unique().tolist(), key=features.ids.__getitem__))
+    rows = np.array(sorted(np.unique(train_rows).tolist(), key=features.ids.__getitem__))
     own: dict[str, Any] = {"party": name, "seed": seed, "train_rows": rows}
-    kind = "scores" if SCORES in welcome.requires else "network"
+    kind = kind_of(welcome)
     if isinstance(features, TableFeatures):
         # A release without caps refuses the newer style, and so never serves without the noise.
-        fitted = features.fit(rows.numpy(), style_for(kind, 2 if caps else welcome.job_format))
+        fitted = features.fit(rows, style_for(kind, 2 if caps else welcome.job_format))
         own |= {"kind": kind, "preprocessing": fitted, "caps": caps}
         if caps and kind == "network":
-            measures = capped_inputs.plan(features.table, fitted["table"], rows.numpy(), seed, caps)
+            measures = capped_inputs.plan(features.table, fitted["table"], rows, seed, caps)
             log.info("The client caps its exposure. %s", " ".join(measures.described()))
             own["measures"] = measures
     elif kind == "network":
-        own["preprocessing"] = features.fit(rows.numpy())
+        own["preprocessing"] = features.fit(rows)
         if welcome.architecture == PATCHES and features.canvas:
-            inputs = torch.from_numpy(features.encode(own["preprocessing"]))
-            own["patches"] = fit_patches(features.canvas, inputs, rows, seed)
+            own["patches"] = features.fit_patches(own["preprocessing"], rows, seed)
     else:
         raise ConsentError(
             "This party holds images, and scores need a table. Have model.kind set to 'network'."
@@ -81,19 +88,53 @@ def new_design(
     return PartyDesign(**own, **{key: getattr(welcome, key) for key in asked})
 
 
+class Sender:
+    """Gives the blocks that a party sends: here the honest ones, and in `HookSender` a hook's.
+    Each method stands for the one of that name in `Hook`."""
+
+    def __init__(self, ids: list[str], honest: Callable[[Ints], Block]) -> None:
+        self._ids, self._honest = ids, honest
+
+    def train(self, rows: Ints, step: int, epoch: int) -> Block:
+        return self._honest(rows)
+
+    def evaluate(self, rows: Ints) -> Block:
+        return self._honest(rows)
+
+    def serve(self, rows: Ints) -> Block:
+        return self._honest(rows)
+
+    def learn(self, rows: Ints, targets: Block) -> None:
+        pass
+
+    def listed(self) -> list[str]:
+        return self._ids
+
+    def finish(self) -> None:
+        pass
+
+    def state(self) -> State:
+        return {}
+
+    def load_state(self, state: State) -> None:
+        pass
+
+
 class PartyModel(ABC):
+    sender: Sender
+
     def __init__(
         self,
         design: PartyDesign,
         features: Features,
         hook: Hook,
         folder: Path,
-        device: torch.device,
+        device: Device = "cpu",
     ) -> None:
         if design.kind not in hook.kinds:
             raise ConsentError(f"This client's attack cannot serve model.kind '{design.kind}'.")
         self.design, self.hook, self.device = design, hook, device
-        self._folder, self._features = folder, features
+        self.folder, self.features = folder, features
         inputs = features.encode(design.preprocessing)
         self.fingerprint = features.fingerprint(inputs)
         self.measures = design.measures
@@ -102,12 +143,12 @@ class PartyModel(ABC):
         if self.measures and design.kind == "network":
             encoder = TableEncoder.from_state(design.preprocessing["table"])
             capped_inputs.apply(self.measures, inputs, encoder, features.ids, design.seed)
-        self._inputs = torch.from_numpy(inputs).to(device)
+        self.inputs = inputs
         self._reset()
 
     @abstractmethod
     def _reset(self) -> None:
-        """Go back to before training. Ends in `_begin_hook`."""
+        """Go back to before training. Ends by making a new `sender`."""
 
     @abstractmethod
     def weights(self) -> dict[str, Any]:
@@ -121,7 +162,7 @@ class PartyModel(ABC):
         """Take up a checkpoint, or the fields of a finished model."""
 
     @abstractmethod
-    def all_sent(self, rows: Tensor) -> tuple[Any, str]:
+    def all_sent(self, rows: Ints) -> tuple[Any, str]:
         """What the operator has had of these rows, the finished model's blocks first, and what
         that is in words."""
 
@@ -132,44 +173,39 @@ class PartyModel(ABC):
     def is_finite(self) -> bool:
         return True
 
-    def _begin_hook(
-        self, bottom: nn.Module, optimizer: Adam, scores: Callable[[Tensor], Tensor] | None = None
-    ) -> None:
-        design = self.design
-        self.hook.begin(
-            Seat(
-                name=design.party,
-                run_id=design.run_id,
-                ids=self._features.ids,
-                features=self._inputs,
-                train_rows=design.train_rows.to(self.device),
-                bottom=bottom,
-                optimizer=optimizer,
-                learning_rate=design.learning_rate,
-                seed=design.seed,
-                folder=self._folder,
-                canvas=self._features.canvas,
-                scores=scores,
-            )
-        )
-
     def save_design(self) -> None:
         now = self.design
-        before = PartyDesign.find(self._folder) if now.caps else None
-        if before and not (before.kind == now.kind and before.train_rows.equal(now.train_rows)):
+        before = PartyDesign.find(self.folder) if now.caps else None
+        if before and not (
+            before.kind == now.kind and np.array_equal(before.train_rows, now.train_rows)
+        ):
             raise ConsentError(
                 "This client caps its exposure, and the server wants to start again with other "
                 "rows or another kind of model. Start a new run in new folders."
             )
-        now.model_copy(update={"fingerprint": self.fingerprint}).save(self._folder)
+        now.model_copy(update={"fingerprint": self.fingerprint}).save(self.folder)
 
     def save_model(self, source: Source) -> None:
-        self.hook.finish()
-        design = dict(self.design) | {"train_rows": torch.empty(0, dtype=torch.int64)}
+        self.sender.finish()
+        design = dict(self.design) | {"train_rows": np.empty(0, np.int64)}
         del design["matches"]
         design |= {"measures": self.measures, "explained": self.explained}
-        weights, hook = self.weights(), self.hook.state()
-        if isinstance(self._features, TableFeatures):
-            fitted = self.design.preprocessing["table"], self.design.train_rows.cpu().numpy()
-            design["profile"] = Profile.of(self._features.table, *fitted)
-        FinishedParty(**design, source=source, weights=weights, hook=hook).save(self._folder)
+        weights, hook = self.weights(), self.sender.state()
+        if isinstance(self.features, TableFeatures):
+            fitted = self.design.preprocessing["table"], self.design.train_rows
+            design["profile"] = Profile.of(self.features.table, *fitted)
+        FinishedParty(**design, source=source, weights=weights, hook=hook).save(self.folder)
+
+
+class GradientModel(PartyModel):
+    """One that learns step by step, from the server's gradients."""
+
+    @abstractmethod
+    def learn(self, rows: Ints, gradient: Block) -> None:
+        """Apply the gradient of the block that `sender.train` gave last."""
+
+    @abstractmethod
+    def keep_best(self) -> None: ...
+
+    @abstractmethod
+    def use_best(self) -> None: ...

@@ -10,11 +10,18 @@ from torch import Tensor, nn
 
 from securesplit.client.consent import ConsentError
 from securesplit.client.privacy.attackers import standardised
-from securesplit.client.vertical.model import PartyModel
+from securesplit.client.vertical.hooked import HookSender
+from securesplit.client.vertical.model import Block, GradientModel
 from securesplit.core.inputs.patches import Patches
 from securesplit.core.inputs.tabular import codes_in
-from securesplit.core.models.networks import bottom_model, copy_of_weights, image_model
+from securesplit.core.models.networks import (
+    bottom_model,
+    choose_device,
+    copy_of_weights,
+    image_model,
+)
 from securesplit.core.models.optimizer import Adam
+from securesplit.core.scores.objective import Ints
 from securesplit.core.seeds import generator
 from securesplit.core.storage import State
 from securesplit.core.storage.run_folder import RunFolder
@@ -28,13 +35,19 @@ _KEPT_EPOCHS, _KEPT_WEIGHTS = 256, 16_000_000
 _AUDITED_PRODUCTS, _AUDITED_WIDTH = 2 * 10**10, 256
 
 
-class NetworkModel(PartyModel):
+class NetworkModel(GradientModel):
+    sender: HookSender
+
+    @functools.cached_property
+    def _inputs(self) -> Tensor:
+        return torch.from_numpy(self.inputs).to(choose_device(self.device))
+
     def _reset(self) -> None:
-        self._bottom = self._first_weights().to(self.device)
+        self._bottom = self._first_weights().to(self._inputs.device)
         self._optimizer = Adam(self._bottom, self.design.learning_rate)
         self._best: dict[str, Tensor] | None = None
         self._rows_learnt = 0
-        self._begin_hook(self._bottom, self._optimizer)
+        self.sender = HookSender(self, self._inputs, self._bottom, self._optimizer)
 
     def weights(self) -> dict[str, Any]:
         return self._bottom.state_dict()
@@ -44,7 +57,7 @@ class NetworkModel(PartyModel):
         if not (architecture := self.design.architecture):
             codes = codes_in(self.design.preprocessing.get("table", {}))
             return bottom_model(self._inputs.shape[1], *layers, codes)
-        if (canvas := self._features.canvas) is None:
+        if (canvas := self.features.canvas) is None:
             raise ConsentError(
                 f"The model '{architecture}' needs images, and this party holds a table. "
                 "Have model.architecture set to 'dense'."
@@ -55,16 +68,14 @@ class NetworkModel(PartyModel):
 
     @functools.cached_property
     def _patches(self) -> Patches:
-        assert self._features.canvas
+        assert self.features.canvas
         if len(self.design.train_rows):
-            return self._features.patches(self.design.patches, self._inputs)
+            return self.features.patches(self.design.patches, self._inputs)
         # A finished model is asked for few of its rows.
-        return Patches(self._features.canvas, self.design.patches, self.device)
+        return Patches(self.features.canvas, self.design.patches, self._inputs.device)
 
-    def learn(self, rows: Tensor, embedding: Tensor, gradient: Tensor) -> None:
-        self.hook.observe(rows, gradient)
-        if embedding.requires_grad:
-            (embedding * gradient).sum().backward()
+    def learn(self, rows: Ints, gradient: Block) -> None:
+        self.sender.backward(rows, gradient)
         self._optimizer.step()
         # Epochs are counted here, since the server could misstate them.
         epoch, into = divmod(self._rows_learnt + len(rows), len(self.design.train_rows))
@@ -75,7 +86,7 @@ class NetworkModel(PartyModel):
     def _keep_for_audit(self, epoch: int) -> None:
         """From these the blocks can be worked out again, so no person's need be stored."""
         if epoch <= min(_KEPT_EPOCHS, _KEPT_WEIGHTS / self._size) or epoch.bit_count() == 1:
-            path = RunFolder(self._folder).epochs / f"{epoch}.safetensors"
+            path = RunFolder(self.folder).epochs / f"{epoch}.safetensors"
             save_state(path, _EARLIER, {"weights": self.weights()})
 
     @property
@@ -83,10 +94,10 @@ class NetworkModel(PartyModel):
         return sum(weights.numel() for weights in self._bottom.parameters())
 
     def _earlier(self) -> list[Path]:
-        return sorted(RunFolder(self._folder).epochs.glob("[0-9]*.safetensors"))
+        return sorted(RunFolder(self.folder).epochs.glob("[0-9]*.safetensors"))
 
     @torch.no_grad()
-    def all_sent(self, rows: Tensor) -> tuple[Any, str]:
+    def all_sent(self, rows: Ints) -> tuple[Any, str]:
         inputs, bottom, earlier = self._inputs[rows], self._first_weights(), self._earlier()
         random, mixed = generator(self.design.seed, "projection"), np.zeros(1)
         width = min(self.design.embedding * (len(earlier) + 1), _AUDITED_WIDTH)
@@ -118,7 +129,7 @@ class NetworkModel(PartyModel):
             "optimizer": self._optimizer.state(),
             "best": self._best,
             "rows_learnt": self._rows_learnt,
-            "hook": self.hook.state(),
+            "hook": self.sender.state(),
         }
 
     def load_state(self, state: State) -> None:
@@ -127,4 +138,4 @@ class NetworkModel(PartyModel):
         self._best, self._rows_learnt = state.get("best"), state.get("rows_learnt", 0)
         if "optimizer" in state:
             self._optimizer.load_state(state["optimizer"])
-        self.hook.load_state(state["hook"])
+        self.sender.load_state(state["hook"])

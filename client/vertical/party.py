@@ -1,7 +1,6 @@
 """A party's side of the conversation, whatever carries it."""
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from securesplit.client.hook import Hook
 from securesplit.client.participant import Participant, out_of_turn
@@ -9,16 +8,22 @@ from securesplit.client.privacy.cap import caps_for, require_within
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.blind import OwnRecords
 from securesplit.client.vertical.catalog import OwnCatalog
-from securesplit.client.vertical.kinds import build_model
+from securesplit.client.vertical.kinds import build_model, prepare
 from securesplit.client.vertical.matched import AskedRows, Matches
-from securesplit.client.vertical.model import FinishedParty, PartyDesign, PartyModel, new_design
-from securesplit.client.vertical.network import NetworkModel
+from securesplit.client.vertical.model import (
+    FinishedParty,
+    GradientModel,
+    PartyDesign,
+    PartyModel,
+    kind_of,
+    new_design,
+)
 from securesplit.client.vertical.scores import ScoreModel
 from securesplit.core import limits
 from securesplit.core.errors import Diverged, ProtocolError
 from securesplit.core.inputs.features import Features, read_features
-from securesplit.core.models.networks import choose_device
 from securesplit.core.progress import report_progress
+from securesplit.core.scores.objective import Ints
 from securesplit.core.seeds import fresh_seed
 from securesplit.core.storage import State
 from securesplit.proto import messages as m
@@ -39,20 +44,20 @@ class VerticalParty(Participant):
         )
         self.settings = settings
         self._hook = hook
-        self._device = choose_device(settings.device)
         self._features = features or read_features(settings.own, settings.id_setting)
         self._model: PartyModel | None = None
-        self._awaiting: tuple[m.Embed, Tensor, Tensor] | None = None
-        self._scored: tuple[int, Tensor] | None = None
+        self._awaiting: tuple[m.Embed, Ints, int] | None = None
+        """The request, rows and width of the block whose gradient is due."""
+        self._scored: tuple[int, Ints] | None = None
         """The ticket and rows of the last scores, which may be explained once."""
         self._step = 0
         self._tested = 0
-        self._proved: Tensor | None = None
+        self._proved: Ints | None = None
         self._asked = AskedRows(Matches(), 0)
         self._seed = fresh_seed() if settings.seed is None else settings.seed
         self._caps = caps_for(self._features, settings.own.max_exposure)
         self._take_up_folder()
-        listed = hook.listed() if settings.serving else self.ids
+        listed = self._model.sender.listed() if self._model and settings.serving else self.ids
         self._catalog = OwnCatalog(listed, self._seed)
         self._records: OwnRecords | None = None
         if settings.serving and isinstance(self._model, ScoreModel):
@@ -74,7 +79,7 @@ class VerticalParty(Participant):
         settings.require_same_data(stored.fingerprint, self._model.fingerprint)
 
     def _model_for(self, design: PartyDesign) -> PartyModel:
-        return build_model(design, self._features, self._hook, self.folder, self._device)
+        return build_model(design, self._features, self._hook, self.folder, self.settings.device)
 
     @property
     def ids(self) -> list[str]:
@@ -83,6 +88,10 @@ class VerticalParty(Participant):
     @property
     def _run_id(self) -> str:
         return self._model.design.run_id if self._model else ""
+
+    def _accept(self, welcome: m.Welcome) -> None:
+        super()._accept(welcome)
+        prepare(kind_of(welcome), self.settings.device)
 
     def _drop_pending(self) -> None:
         self._awaiting = self._scored = None
@@ -149,22 +158,22 @@ class VerticalParty(Participant):
         match message:
             case m.Fit() if isinstance(model, ScoreModel):
                 listed = self._catalog.order
-                model.fit(message, listed[torch.isin(listed, model.design.train_rows)])
+                model.fit(message, listed[np.isin(listed, model.design.train_rows)])
             case m.Gradient() | m.PackedGradient() if self._awaiting and isinstance(
-                model, NetworkModel
+                model, GradientModel
             ):
-                (request, rows, embedding), self._awaiting = self._awaiting, None
-                due = (request.ticket, len(rows), embedding.shape[1])
+                (request, rows, width), self._awaiting = self._awaiting, None
+                due = (request.ticket, len(rows), width)
                 if isinstance(message, m.PackedGradient) and request.bits in PACKED:
                     gradient = m.checked_packed(message, *due, request.bits)
                 else:
                     gradient = m.checked_block(m.expect(message, m.Gradient), *due)
-                model.learn(rows, embedding, torch.from_numpy(gradient).to(self._device))
+                model.learn(rows, gradient)
                 return None
-            case m.KeepBest() if not self._awaiting and isinstance(model, NetworkModel):
+            case m.KeepBest() if not self._awaiting and isinstance(model, GradientModel):
                 model.keep_best()
                 return None
-            case m.UseBest() if not self._awaiting and isinstance(model, NetworkModel):
+            case m.UseBest() if not self._awaiting and isinstance(model, GradientModel):
                 model.use_best()
                 return None
             case m.Finish():
@@ -175,7 +184,7 @@ class VerticalParty(Participant):
         self._awaiting = None
         return m.Ready()
 
-    def _begin(self, welcome: m.Welcome, train_rows: Tensor) -> None:
+    def _begin(self, welcome: m.Welcome, train_rows: Ints) -> None:
         self._require_untrained()
         matches = self._matches(welcome)
         (asked := AskedRows(matches, len(self.ids))).admit(train_rows)
@@ -198,22 +207,19 @@ class VerticalParty(Participant):
         scores = isinstance(model, ScoreModel)
         self._consent.check_request(count, width, None if scores else model.design.hidden)
         self._asked.admit(rows := self._catalog.rows(request.rows))
-        rows = rows.to(model.device)
         self.settings.consent.count_people(self._features.ids[row] for row in rows.tolist())
         self._awaiting, self._step = None, request.step
         details: dict[str, object] = {"rows": count, "width": width}
         if request.training:
-            embedding = model.hook.train(rows, request.step, request.epoch)
-            self._awaiting = (request, rows, embedding)
+            block = model.sender.train(rows, request.step, request.epoch)
+            self._awaiting = (request, rows, block.shape[1])
             details["step"] = request.step
             report_progress("Epochs", request.epoch, welcome.epochs, f"step {request.step}")
         else:
             if welcome.serving:
                 self.settings.consent.count_queries(count)
                 details["ids"] = [self._features.ids[row] for row in rows.tolist()]
-            with torch.no_grad():
-                embedding = (model.hook.serve if welcome.serving else model.hook.evaluate)(rows)
-        block = embedding.detach().cpu().numpy()
+            block = (model.sender.serve if welcome.serving else model.sender.evaluate)(rows)
         if not m.is_tame(block):
             raise self._diverged("embeddings")
         self._scored = (request.ticket, rows) if scores else None
@@ -235,4 +241,4 @@ class VerticalParty(Participant):
     def excluded(self) -> None:
         """The run goes on without this party."""
         if self._model and not self.settings.serving:
-            self._hook.finish()
+            self._model.sender.finish()

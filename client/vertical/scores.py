@@ -4,15 +4,13 @@ import logging
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from securesplit.client.vertical.model import PartyModel
+from securesplit.client.hook import Hook
+from securesplit.client.vertical.model import Block, PartyModel, Sender
 from securesplit.core import limits
 from securesplit.core.errors import ProtocolError
 from securesplit.core.inputs.tabular import TableEncoder
-from securesplit.core.models.optimizer import Adam
-from securesplit.core.scores.objective import Floats, Objective
+from securesplit.core.scores.objective import Floats, Ints, Objective
 from securesplit.core.scores.scorer import Scorer
 from securesplit.core.storage import State
 from securesplit.proto import messages as m
@@ -28,13 +26,18 @@ class ScoreModel(PartyModel):
 
     def _reset(self) -> None:
         self._encoder = TableEncoder.from_state(self.design.preprocessing["table"])
-        self._places = torch.full((len(self._inputs),), -1)
-        self._places[self.design.train_rows] = torch.arange(len(self.design.train_rows))
+        self._places = np.full(len(self.inputs), -1)
+        self._places[self.design.train_rows] = np.arange(len(self.design.train_rows))
         self._scorer: Scorer | None = None
         self._out_of_fold = np.empty((0, self.design.embedding))
-        self._begin_hook(nn.Identity(), Adam(nn.Identity(), 0), self._scores)
+        if type(self.hook) is Hook:
+            self.sender = Sender(self.features.ids, self._scores)
+        else:
+            from securesplit.client.vertical.hooked import HookSender
 
-    def fit(self, request: m.Fit, order: Tensor) -> None:
+            self.sender = HookSender.of_scores(self, self._scores)
+
+    def fit(self, request: m.Fit, order: Ints) -> None:
         """`order` has the rows that the targets belong to."""
         objective, targets = Objective(request.classes, request.stray), request.block
         if (
@@ -46,42 +49,43 @@ class ScoreModel(PartyModel):
             or (objective.classes and not np.isin(targets, np.arange(objective.classes)).all())
         ):
             raise ProtocolError("sent targets that do not fit the rows or the job")
-        by_row = torch.zeros(len(self._inputs)).index_put((order,), torch.from_numpy(targets[:, 0]))
+        by_row = np.zeros(len(self.inputs), np.float32)
+        by_row[order] = targets[:, 0]
         rows = self.design.train_rows
-        self._learn(objective, by_row[rows].double().numpy())
-        self.hook.learn(rows, by_row[rows])
+        self._learn(objective, by_row[rows].astype(np.float64))
+        self.sender.learn(rows, by_row[rows])
 
     def _learn(self, objective: Objective, targets: Floats) -> None:
         """`targets` are those of the design's training rows."""
         task = (objective, targets.tobytes())
         if not self._last_fit or self._last_fit[0] != task:
             log.info("Fitting a score on %s rows.", f"{len(targets):,}")
-            inputs = self._inputs[self.design.train_rows].numpy()
+            inputs = self.inputs[self.design.train_rows]
             fitted = Scorer.fit(
                 inputs, self._encoder.categorical, targets, objective, self.design.seed
             )
             self._last_fit = task, fitted
         self._scorer, self._out_of_fold = self._last_fit[1]
 
-    def _scores(self, rows: Tensor) -> Tensor:
+    def _scores(self, rows: Ints) -> Block:
         """A training row's comes from models that never saw its target."""
-        place, scorer = self._places[rows].numpy(), self._fitted()
+        place, scorer = self._places[rows], self._fitted()
         scores = np.empty((len(rows), self.design.embedding))
         scores[place >= 0] = self._out_of_fold[place[place >= 0]]
         if (place < 0).any():
-            scores[place < 0] = scorer.scores(self._inputs[rows].numpy()[place < 0])
-        return torch.from_numpy(scores).float()
+            scores[place < 0] = scorer.scores(self.inputs[rows[place < 0]])
+        return scores.astype(np.float32)
 
-    def reasons(self, rows: Tensor) -> m.Reasons:
+    def reasons(self, rows: Ints) -> m.Reasons:
         self.explained = True
-        columns = self._fitted().telling_columns(self._inputs[rows].numpy(), self._encoder.slots)
+        columns = self._fitted().telling_columns(self.inputs[rows], self._encoder.slots)
         used = np.unique(columns[columns >= 0])[: limits.IDS_A_MESSAGE]
         codes = np.where(np.isin(columns, used), used.searchsorted(columns) + 1, 0)
         names = self._encoder.names
         return m.Reasons(codes.reshape(len(rows), -1), tuple(names[column] for column in used))
 
-    def all_sent(self, rows: Tensor) -> tuple[Any, str]:
-        scores = self._scores(rows).numpy()
+    def all_sent(self, rows: Ints) -> tuple[Any, str]:
+        scores = self._scores(rows)
         if not (self.explained and (reasons := self.reasons(rows)).names):
             return scores, "each row's score"
         # The first output's reasons: which column is named first, and which second.
@@ -103,10 +107,10 @@ class ScoreModel(PartyModel):
 
     def state(self) -> State:
         weights = self._scorer.state() if self._scorer else {}
-        return {"weights": weights, "out_of_fold": self._out_of_fold, "hook": self.hook.state()}
+        return {"weights": weights, "out_of_fold": self._out_of_fold, "hook": self.sender.state()}
 
     def load_state(self, state: State) -> None:
         self._reset()
         self._scorer = Scorer.from_state(state["weights"]) if state["weights"] else None
         self._out_of_fold = state.get("out_of_fold", self._out_of_fold)
-        self.hook.load_state(state["hook"])
+        self.sender.load_state(state["hook"])

@@ -1,31 +1,37 @@
-"""A party's data, whether a table or its share of a benchmark's pixels."""
+"""A party's data, whether a table or its share of a benchmark's pixels.
+
+Only what concerns pixels imports PyTorch, and only once it is called.
+"""
 
 import hashlib
 import logging
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from securesplit.core.config.formats import PIXELS_SUFFIX as PIXELS_SUFFIX
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
-from securesplit.core.inputs.canvas import Canvas
-from securesplit.core.inputs.patches import Patches
 from securesplit.core.inputs.tabular import Style, TableEncoder
 from securesplit.core.storage import State
 from securesplit.core.storage.state import load_state, save_state
 from securesplit.core.tables.table import Table, open_table
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from securesplit.core.inputs.canvas import Canvas
+    from securesplit.core.inputs.patches import Patches
 
 log = logging.getLogger(__name__)
 
 
 class Features(ABC):
     ids: list[str]
-    canvas: Canvas | None = None
+    canvas: "Canvas | None" = None
     """None for a table."""
 
     @abstractmethod
@@ -45,8 +51,20 @@ class Features(ABC):
     def _written_ids(self) -> list[str]:
         return self.ids
 
-    def patches(self, fitted: State, inputs: torch.Tensor) -> Patches:
+    def fit_patches(self, preprocessing: State, rows: NDArray[Any], seed: int) -> State:
+        """For images: what `patches` needs, fitted on these rows alone."""
+        import torch
+
+        from securesplit.core.inputs.patches import fit_patches
+
+        assert self.canvas
+        inputs = torch.from_numpy(self.encode(preprocessing))
+        return fit_patches(self.canvas, inputs, torch.from_numpy(rows), seed)
+
+    def patches(self, fitted: State, inputs: "Tensor") -> "Patches":
         """For images: the fixed features of `inputs`, computed ahead of training."""
+        from securesplit.core.inputs.patches import Patches
+
         assert self.canvas
         patches = Patches(self.canvas, fitted, inputs.device)
         patches.remember(inputs)
@@ -74,6 +92,8 @@ class TableFeatures(Features):
 
 class PixelFeatures(Features):
     def __init__(self, path: Path) -> None:
+        from securesplit.core.inputs.canvas import Canvas
+
         stored = load_state(path, "pixel file")
         self._path = path
         self._pixels: NDArray[np.uint8] = stored["pixels"].numpy()
@@ -82,6 +102,8 @@ class PixelFeatures(Features):
             self.canvas = Canvas.around(stored["positions"], stored["image"])
 
     def fit(self, rows: NDArray[Any]) -> State:
+        import torch
+
         # One scale for all pixels: a scale for each would blow up the nearly blank borders.
         shades = np.arange(256)
         counts = torch.from_numpy(self._pixels[rows]).flatten().bincount(minlength=256).numpy()
@@ -104,6 +126,8 @@ def write_pixels(
     path: Path, ids: list[str], images: NDArray[np.uint8], positions: NDArray[np.int64]
 ) -> None:
     """Store these positions of each flattened height x width x channels image."""
+    import torch
+
     pixels = torch.from_numpy(images.reshape(len(ids), -1).take(positions, axis=1))
     where = {"image": images.shape[1:], "positions": torch.from_numpy(positions)}
     save_state(path, "pixel file", {"ids": ids, "pixels": pixels, **where})

@@ -1,6 +1,5 @@
 """Boosted trees by LightGBM, one model for each fold, stopped together."""
 
-import importlib
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from securesplit.core.errors import InputError
 from securesplit.core.scores import shap
 from securesplit.core.scores.basis import Basis
+from securesplit.core.scores.library import lightgbm
 from securesplit.core.scores.objective import Floats, Sample
 from securesplit.core.scores.rows import Rows, merged
 
@@ -60,7 +59,7 @@ class Trees:
         outputs, signal = len(sample.start), sample.objective.signal
         settings = settings_for(signal, bool(basis.codes))
         settings |= {"objective": "none", "num_class": outputs, "seed": int(random.integers(2**31))}
-        bins = _lightgbm().Dataset(
+        bins = lightgbm().Dataset(
             _features(basis, rows.some(_ROWS_FOR_BINS, random).array(), training=True),
             categorical_feature=np.flatnonzero(basis.categorical).tolist(),
             params=settings,
@@ -80,7 +79,7 @@ class Trees:
                 for fold in folds:
                     held_out[fold.held], fold.kept = fold.scores, fold.booster.current_iteration()
         texts = [fold.booster.model_to_string(fold.kept) for fold in folds]
-        boosters = [_lightgbm().Booster(model_str=text) for text in texts]
+        boosters = [lightgbm().Booster(model_str=text) for text in texts]
         return cls(basis, boosters, outputs), held_out[places]
 
     def scores(self, inputs: Floats, fold: int | None) -> Floats:
@@ -119,7 +118,7 @@ class Trees:
     @classmethod
     def from_state(cls, basis: Basis, state: list[Any], outputs: int) -> Self:
         texts = (zlib.decompress(packed.tobytes()).decode() for packed in state)
-        return cls(basis, [_lightgbm().Booster(model_str=text) for text in texts], outputs)
+        return cls(basis, [lightgbm().Booster(model_str=text) for text in texts], outputs)
 
 
 def settings_for(signal: float, codes: bool) -> dict[str, Any]:
@@ -163,7 +162,7 @@ class _Fold:
     def __init__(self, data: "Dataset", sample: Sample, fold: int, settings: Any) -> None:
         self.held = sample.folds == fold
         self._fitted, self._held = sample.take(~self.held).in_32_bits(), sample.take(self.held)
-        self.booster = _lightgbm().Booster(settings, _subset(data, ~self.held))
+        self.booster = lightgbm().Booster(settings, _subset(data, ~self.held))
         self.booster.add_valid(_subset(data, self.held), "held out")
         self.scores = np.empty(0)
         """Of the held-out rows, until the next `boost`."""
@@ -194,26 +193,15 @@ def _subset(data: "Dataset", rows: Any) -> "Dataset":
 def _binned(basis: Basis, rows: Rows, bins: "Dataset") -> "Dataset":
     """LightGBM reads the rows a few at a time, so that they are never all copied."""
 
-    class Batches(_lightgbm().Sequence):  # type: ignore[misc]
+    class Batches(lightgbm().Sequence):  # type: ignore[misc]
         def __len__(self) -> int:
             return len(rows)
 
         def __getitem__(self, some: slice) -> Floats:
             return _features(basis, rows.take(some).array(), training=True)
 
-    data: Dataset = _lightgbm().Dataset(Batches(), reference=bins, params=bins.params)
+    data: Dataset = lightgbm().Dataset(Batches(), reference=bins, params=bins.params)
     return data.construct()
-
-
-def _lightgbm() -> Any:
-    """Imported on first use: it takes a second, and networks run without it."""
-    try:
-        return importlib.import_module("lightgbm")
-    except OSError as error:
-        raise InputError(
-            f"LightGBM does not load ({error}). Install OpenMP: libgomp1 on Debian, or libomp "
-            "from Homebrew on macOS."
-        ) from error
 
 
 def _features(basis: Basis, inputs: Floats, training: bool) -> Floats:

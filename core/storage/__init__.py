@@ -2,5 +2,5 @@
 
 from typing import Any
 
-# Dicts with text keys and lists, nested freely, of tensors and JSON values.
+# Dicts with text keys and lists, nested freely, of tensors, arrays and JSON values.
 State = dict[str, Any]

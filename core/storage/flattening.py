@@ -1,4 +1,4 @@
-"""A nested state as JSON values, tensors, and notes on the types that JSON lacks.
+"""A nested state as JSON values, arrays, and notes on the types that JSON lacks.
 
 A place is the list of keys and indices that leads to a value in the JSON.
 """
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 
 from securesplit.core.storage import State
 
@@ -19,14 +19,14 @@ _NUMPY_TYPES = [
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
     *(f"float{bits}" for bits in (16, 32, 64)),
 ]
-_TORCH_TYPES = {getattr(torch, name) for name in (*_NUMPY_TYPES, "bfloat16")}
 _REBUILD: dict[str, Callable[[Any], Any]] = {
     "dict": dict,
     "set": set,
     "frozenset": frozenset,
     "tuple": tuple,
     "bytes": bytes.fromhex,
-    "array": torch.Tensor.numpy,
+    "array": np.asarray,
+    "bfloat16": lambda tensor: tensor.bfloat16(),
     **{name: np.dtype(name).type for name in _NUMPY_TYPES},
 }
 
@@ -37,8 +37,8 @@ class Unsavable(Exception):
 
 class Flattened:
     def __init__(self, state: State) -> None:
-        self.tensors: dict[str, torch.Tensor] = {}
-        """By place, as JSON. `values` has None there."""
+        self.arrays: dict[str, NDArray[Any]] = {}
+        """By place, as JSON. `values` has None there. One without a note was a tensor."""
         self.types: list[tuple[Place, str]] = []
         """What to rebuild, inner values first."""
         self.values = self._flatten(state, [], False)
@@ -55,10 +55,6 @@ class Flattened:
 
         if value is None or isinstance(value, str | int | float):
             return value
-        if isinstance(value, torch.Tensor) and not hashed and _is_dense(value):
-            copy = value.detach().cpu().clone(memory_format=torch.contiguous_format)
-            self.tensors[json.dumps(place)] = copy
-            return None
         if isinstance(value, dict) and all(isinstance(key, str) for key in value):
             return {key: self._flatten(item, [*place, key], False) for key, item in value.items()}
         if isinstance(value, dict):
@@ -80,18 +76,27 @@ class Flattened:
         if isinstance(value, np.generic) and value.dtype.name in _NUMPY_TYPES:
             return noted(value.dtype.name, value.item())
         if type(value) is np.ndarray and value.dtype.name in _NUMPY_TYPES:
-            tensor = torch.from_numpy(value.astype(value.dtype.name))
-            return noted("array", self._flatten(tensor, place, False))
+            self.arrays[json.dumps(place)] = np.asarray(value, value.dtype.name, order="C")
+            return noted("array", None)
+        if not hashed and (name := _dense_tensors_type(value)) in (*_NUMPY_TYPES, "bfloat16"):
+            # NumPy has no bfloat16, and float32 holds each such value exactly.
+            tensor = noted(name, value.float()) if name == "bfloat16" else value
+            self.arrays[json.dumps(place)] = np.asarray(tensor.numpy(force=True), order="C")
+            return None
         of = f" of {value.dtype}" if hasattr(value, "dtype") else ""
         where = "".join(f"[{step!r}]" for step in place)
         raise Unsavable(f"{where} holds a value of type {type(value).__name__}{of}")
 
 
-def _is_dense(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and tensor.dtype in _TORCH_TYPES
+def _dense_tensors_type(value: Any) -> str:
+    """Asked last, so that a state without tensors is saved without PyTorch."""
+    import torch
+
+    dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
+    return str(value.dtype).removeprefix("torch.") if dense else ""
 
 
-def restore(values: Any, tensors: dict[str, torch.Tensor], types: list[tuple[Place, str]]) -> State:
+def restore(values: Any, tensors: dict[str, Any], types: list[tuple[Place, str]]) -> State:
     """The state that was flattened, or a LookupError, a TypeError or a ValueError."""
     root = [values]
     for place, tensor in tensors.items():

@@ -5,7 +5,6 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from support import write_csv
 from support.scoring import train
 from typer.testing import CliRunner
@@ -150,13 +149,9 @@ def keys(data, caps=None):
 
 
 def served(folder, data, caps=None):
-    party = VerticalParty(
-        PartySettings("bank", keys(data, caps), folder, serving=True), hook := Hook()
-    )
-    with torch.no_grad():
-        return dict(
-            zip(party.ids, hook.serve(torch.arange(len(party.ids)))[:, 0].tolist(), strict=True)
-        )
+    party = VerticalParty(PartySettings("bank", keys(data, caps), folder, serving=True), Hook())
+    blocks = party._model.sender.serve(np.arange(len(party.ids)))
+    return dict(zip(party.ids, blocks[:, 0].tolist(), strict=True))
 
 
 @pytest.mark.parametrize("kind", ["capped_scores", "capped_network"])

@@ -30,7 +30,7 @@ _PRELOADED = """
     cli api summary attacks fed.aggregation server.main server.run client.main client.run
     client.horizontal.party client.prediction_client core.inputs.checking
     defenses.quorum.defense defenses.label_protection lab.local.runner
-    client.vertical.exposure attacks.operator.recovery
+    client.vertical.network client.vertical.exposure attacks.operator.recovery
 """.split()  # noqa: SIM905
 # Read as Python or a library loads, so each set of values needs a server of its own.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "OMP_NUM", "OPENBLAS_NUM", "CUDA_")

@@ -128,7 +128,7 @@ def test_it_is_refused_for_a_network_and_to_an_older_client(trained):
 
 
 def test_two_replicas_and_a_shadow_serve_through_a_refresh_and_show_the_partner_no_id(
-    trained, tmp_path
+    trained, without_torch, tmp_path
 ):
     job, run, due = trained
     shutil.copytree(run, live := tmp_path / "live")
@@ -145,6 +145,7 @@ def test_two_replicas_and_a_shadow_serve_through_a_refresh_and_show_the_partner_
             start(
                 *("client", *flags, live / "parties" / name, "--name", name, *more),
                 *("--data", tmp_path / f"{name}.csv", "--server", f"{dialled},{second}"),
+                env=without_torch if name == "telco" else None,
             )
             for name, dialled, more in (("bank", tap, ["--reasons"]), ("telco", first, []))
         )

@@ -71,8 +71,9 @@ def test_killed_processes_come_back_to_the_same_model(job, tmp_path):
 
 
 def test_a_partner_joins_a_refit_and_then_serves_beside_one_that_never_trained_again(
-    job, start, tmp_path
+    job, start, without_torch, tmp_path
 ):
+    """It does all of this without PyTorch."""
     first, second, address = tmp_path / "first", tmp_path / "second", free_address()
     train(job, first, {"parties": {"bank": {"path": "bank.csv", "id": "id"}}})
 
@@ -92,18 +93,19 @@ def test_a_partner_joins_a_refit_and_then_serves_beside_one_that_never_trained_a
 
     serving = ["server", job, "--listen", address, "--insecure", "--out", second]
     server = start(*serving, "--refit", first)
-    preview = command(*client("telco", second, "--preview")).stdout
+    preview = command(*client("telco", second, "--preview"), env=without_torch).stdout
     assert "score model" in preview and "epsilon = 1." in preview and "sends one score" in preview
     assert "At worst, the operator could recover 2 of 2 columns" in preview
-    start(*client("telco", second)).finish()
+    start(*client("telco", second, "--max-exposure=calls=0.5"), env=without_torch).finish()
     audited = json.loads((second / "parties/telco/exposure.json").read_text())
     assert audited["columns"]["plan"] > 0.5 and not audited["estimate"]
     server.finish()
     assert json.loads((second / "result.json").read_text())["worth"].keys() == {"bank", "telco"}
 
     server = start(*serving, "--serve")
-    start(*client("bank", first, "--serve", "--reasons"))
+    bank = start(*client("bank", first, "--serve", "--reasons"), env=without_torch)
     start(*client("telco", second, "--serve"))
+    bank.wait_for("answer prediction requests")
     server.wait_for("is serving", times=2)
     tested = read_csv(second / "predictions.csv")
     with securesplit.Client(address, insecure=True) as caller:

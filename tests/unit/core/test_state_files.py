@@ -50,6 +50,7 @@ def spelt(value):
 @given(st.dictionaries(keys, values, max_size=3))
 @example({"by class": {0: {"mean": torch.ones(2)}, 1: 5, "1": 6}})
 @example({(1, ("a", None)): {np.int64(3), 2.5}, True: np.arange(6).reshape(2, 3).T[::-1]})
+@example({"brain": torch.tensor([1.5, 3e38]).bfloat16(), "turned": torch.eye(3)[:2].T})
 def test_a_state_comes_back_as_it_was(tmp_path, state):
     save_state(tmp_path / "file", "model", state)
     assert spelt(load_state(tmp_path / "file", "model")) == spelt(state)
@@ -89,6 +90,12 @@ def test_integer_keys_in_a_file_without_type_notes_are_recovered(tmp_path):
     safetensors.torch.save_file(tensors, tmp_path / "file", header)
     expected = {"means": {3: [torch.ones(1)], 1: torch.zeros(1)}}
     assert spelt(load_state(tmp_path / "file", "model")) == spelt(expected)
+
+
+def test_an_older_file_keeps_a_type_that_numpy_lacks(tmp_path):
+    header = {"format": "1", "kind": "model", "state": json.dumps({"w": None})}
+    safetensors.torch.save_file({'["w"]': (w := torch.rand(3).bfloat16())}, tmp_path / "f", header)
+    assert spelt(load_state(tmp_path / "f", "model")) == spelt({"w": w})
 
 
 def outcome(path, data, kind):
