@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 import filter_speed
 import load
+import matching
 import network
 import quorum_cost
 import scale
@@ -23,6 +24,7 @@ BENCHMARKS = {
     "filter": filter_speed.against_stock,
     "scores": score_cost.against_pooled,
     "rows": scale.by_rows,
+    "matching": matching.against_the_curve,
     "start": start_up.cold_and_warm,
     "serving": load.under_load,
     "soak": load.for_ten_minutes,

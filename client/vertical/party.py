@@ -20,6 +20,7 @@ from securesplit.client.vertical.model import (
 )
 from securesplit.client.vertical.scores import ScoreModel
 from securesplit.core import limits
+from securesplit.core.crypto.cache import MatchCache
 from securesplit.core.errors import Diverged, ProtocolError
 from securesplit.core.inputs.features import Features, read_features
 from securesplit.core.progress import report_progress
@@ -58,7 +59,9 @@ class VerticalParty(Participant):
         self._caps = caps_for(self._features, settings.own.max_exposure)
         self._take_up_folder()
         listed = self._model.sender.listed() if self._model and settings.serving else self.ids
-        self._catalog = OwnCatalog(listed, self._seed)
+        self._catalog = OwnCatalog(
+            listed, self._seed, MatchCache(settings.own.cache_for(self.name))
+        )
         self._records: OwnRecords | None = None
         if settings.serving and isinstance(self._model, ScoreModel):
             self._records = OwnRecords(
@@ -120,7 +123,7 @@ class VerticalParty(Participant):
                 self.settings.consent.count_ids(points)
                 self._tested += len(points)
                 self.settings.record_sent("answers to blinded ids", count=len(points))
-                return m.Matched(self._catalog.key.answer(points))
+                return m.Matched(self._catalog.answer(points, not welcome.serving))
             case m.Prove(proofs) if not welcome.serving:
                 self._proved = self._catalog.proved(proofs)
                 return None

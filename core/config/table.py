@@ -44,6 +44,7 @@ class TableConfig(Options):
     password_file: Path | None = None
     id: str | None = None
     read: ReadOptions = ReadOptions()
+    match_cache: Path | None = None
 
     @field_validator("database")
     @classmethod
@@ -96,7 +97,7 @@ class TableConfig(Options):
         def absolute(path: Path) -> Path:
             return (folder / path.expanduser()).absolute()
 
-        files = {key: getattr(self, key) for key in ("path", "password_file")}
+        files = {key: getattr(self, key) for key in ("path", "password_file", "match_cache")}
         update: dict[str, Any] = {key: absolute(one) for key, one in files.items() if one}
         if self.sqlite_file:
             update["database"] = f"{_SQLITE}{absolute(self.sqlite_file)}"
@@ -109,7 +110,11 @@ class TableConfig(Options):
         other = TableConfig(path=rows) if isinstance(rows, Path) else rows
         return self.model_copy(update={key: getattr(other, key) for key in self.LOCATION})
 
+    def cache_for(self, side: str) -> Path | None:
+        """A folder for each side, so that those of one local run can share `match_cache`."""
+        return self.match_cache and self.match_cache / side
+
     def reading(self) -> dict[str, Any]:
         """The keys that hold for new rows too, wherever those are."""
-        keys = TableConfig.model_fields.keys() - self.LOCATION
+        keys = TableConfig.model_fields.keys() - self.LOCATION - {"match_cache"}
         return self.model_dump(mode="json", include=keys, exclude_defaults=True)

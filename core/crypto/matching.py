@@ -9,54 +9,62 @@ point, which never travels. The tag is one of the values that `derive` makes of 
 """
 
 import hashlib
+import math
 import os
-import secrets
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 from typing import Literal
 
 import numpy as np
-from nacl import bindings, exceptions
+from nacl import bindings
 from numpy.typing import NDArray
 
+from securesplit.core.crypto.cache import WIDTH, Compute, MatchCache, as_keys
+from securesplit.core.crypto.cache import Rows as Rows
 from securesplit.core.errors import ProtocolError
 
-Rows = NDArray[np.uint8]
-
-WIDTH, PROOF_BYTES = 32, 12
+PROOF_BYTES = 12
 _FIELD = 2**255 - 19
 _ORDER = 2**252 + 27742317777372353535851937790883648493
 _CLAMPED = 2**251
 _ID_DOMAIN = b"securesplit/match/1/id\0"
-_SLICE = 2048
-# Python's share of each id holds the GIL, so further threads would only queue.
-_THREADS = min(os.cpu_count() or 1, 4)
+# Every u below the field's size that X25519 takes to zero.
+_SMALL_ORDER = [
+    u.to_bytes(WIDTH, "little")
+    for u in (
+        *(0, 1, _FIELD - 1),
+        325606250916557431795983626356110631294008115727848805560023387167927233504,
+        39382357235489614581723060781553021112529911719440698176882885853963445705823,
+    )
+]
+# Rows that a thread takes at a time: enough to be worth starting it, and few enough for memory.
+_LEAST, _MOST = 64, 2048
 
 
 class PartyKey:
-    """A party's secret. Make a new one for each catalog, and never store it."""
+    """A party's secret. Without a cache to take it from, it is a new one."""
 
-    def __init__(self) -> None:
-        self._scalar = secrets.token_bytes(WIDTH)
+    def __init__(self, cache: MatchCache | None = None) -> None:
+        self._cache = cache or MatchCache()
 
     def tags(self, ids: Sequence[str]) -> Rows:
         """One tag for each id, in the order given, which the server will see."""
         return derive("tag", self.outputs(ids))
 
     def outputs(self, ids: Sequence[str]) -> Rows:
-        def work(part: slice) -> list[bytes]:
-            digests = _digests(ids[part])
-            return _outputs(digests, _multiply(repeat(self._scalar), _to_curve(digests)))
+        def work(digests: Rows) -> list[bytes]:
+            return _multiply(repeat(self._cache.secret), _to_curve(_split(digests)))
 
-        return _in_slices(len(ids), work, 2 * WIDTH)
+        # With the id inside the tag, a party cannot claim an id that it does not know.
+        digests = _digests(ids)
+        return np.hstack([digests, self._cache.points("listed", digests, _on_all_cores(work))])
 
     def answer(self, points: Rows) -> Rows:
         """The server's blinded points, each multiplied by this key."""
         _check_points(points)
-        return _in_slices(
-            len(points), lambda part: _multiply(repeat(self._scalar), _split(points[part]))
-        )
+        work = _on_all_cores(lambda some: _multiply(repeat(self._cache.secret), _split(some)))
+        return self._cache.points("answered", points, work)
 
 
 class Catalog:
@@ -94,43 +102,47 @@ class Catalog:
 class Query:
     """The server's ids, each under a blind of its own that is made from a secret.
 
-    An id gives the same point under the same secret. Without one, the query draws its own, and can
-    be linked to no other. The same `points` may go to every party: all of them together still lack
-    the secret.
+    An id gives the same point under the same secret. Without a cache that has one, the query draws
+    its own, and can be linked to no other. The same `points` may go to every party: all of them
+    together still lack the secret.
     """
 
-    def __init__(self, ids: Sequence[str], secret: bytes | None = None) -> None:
-        self._secret = secret or secrets.token_bytes(WIDTH)
-        self._digests = _in_slices(len(ids), lambda part: _digests(ids[part]))
+    def __init__(self, ids: Sequence[str], cache: MatchCache | None = None) -> None:
+        self._cache, self._digests = cache or MatchCache(), _digests(ids)
 
-        def work(part: slice) -> list[bytes]:
-            digests = _split(self._digests[part])
-            return _multiply(_scalars(_blinds(self._secret, digests)), _to_curve(digests))
+        def work(some: Rows) -> list[bytes]:
+            digests = _split(some)
+            return _multiply(_scalars(_blinds(self._cache.secret, digests)), _to_curve(digests))
 
-        self.points = _in_slices(len(ids), work)
+        self.points = self._cache.points("blinded", self._digests, _on_all_cores(work))
 
-    def positions(self, answer: Rows, catalog: Catalog) -> NDArray[np.int64]:
-        """Where each id is in the catalog, or -1, given the party's answer to all of `points`."""
-        return catalog.find(derive("tag", self.outputs(answer)))
-
-    def outputs(self, answer: Rows) -> Rows:
+    def checked(self, answer: Rows) -> Rows:
+        """A party's answer to all of `points`. After this, `outputs` cannot fail."""
         _check_points(answer)
         if len(answer) != len(self.points):
             raise ProtocolError(f"{len(self.points)} points were sent, {len(answer)} came back.")
+        return answer
 
-        def work(part: slice) -> list[bytes]:
-            digests = _split(self._digests[part])
-            scalars = _scalars(_unblinds(_blinds(self._secret, digests)))
-            return _outputs(digests, _multiply(scalars, _split(answer[part])))
+    def positions(self, answer: Rows, catalog: Catalog) -> NDArray[np.int64]:
+        """Where each id is in the catalog, or -1."""
+        return catalog.find(derive("tag", self.outputs(answer)))
 
-        return _in_slices(len(answer), work, 2 * WIDTH)
+    def outputs(self, answer: Rows, party: str = "") -> Rows:
+        """`party` is whose answer it is, for the cache."""
+
+        def work(pairs: Rows) -> list[bytes]:
+            blinds = _blinds(self._cache.secret, _split(pairs[:, :WIDTH]))
+            return _multiply(_scalars(_unblinds(blinds)), _split(pairs[:, WIDTH:]))
+
+        pairs = np.hstack([self._digests, self.checked(answer)])
+        keyed = self._cache.points(f"from-{party}", pairs, _on_all_cores(work))
+        return np.hstack([self._digests, keyed])
 
 
 def derive(purpose: Literal["tag", "record", "proof"], outputs: Rows) -> Rows:
     """32 bytes for each output, which say nothing of those for another purpose."""
     domain = f"securesplit/match/1/{purpose}\0".encode()
-    hashes = b"".join(hashlib.sha256(domain + one).digest() for one in _split(outputs))
-    return np.frombuffer(hashes, np.uint8).reshape(-1, WIDTH)
+    return _joined(hashlib.sha256(domain + one).digest() for one in _split(outputs))
 
 
 def proofs(outputs: Rows) -> Rows:
@@ -138,13 +150,8 @@ def proofs(outputs: Rows) -> Rows:
     return derive("proof", outputs)[:, :PROOF_BYTES].copy()
 
 
-def _digests(ids: Sequence[str]) -> list[bytes]:
-    return [hashlib.sha256(_ID_DOMAIN + text.encode()).digest() for text in ids]
-
-
-def _outputs(digests: list[bytes], keyed: list[bytes]) -> list[bytes]:
-    # With the id inside the tag, a party cannot claim an id that it does not know.
-    return [digest + point for digest, point in zip(digests, keyed, strict=True)]
+def _digests(ids: Sequence[str]) -> Rows:
+    return _joined(hashlib.sha256(_ID_DOMAIN + text.encode()).digest() for text in ids)
 
 
 def _to_curve(digests: list[bytes]) -> list[bytes]:
@@ -186,10 +193,7 @@ def _scalars(numbers: list[int]) -> list[bytes]:
 
 
 def _multiply(scalars: Iterable[bytes], points: list[bytes]) -> list[bytes]:
-    try:
-        return list(map(bindings.crypto_scalarmult, scalars, points))
-    except exceptions.RuntimeError as error:
-        raise ProtocolError("A point sent for id matching has a small order.") from error
+    return list(map(bindings.crypto_scalarmult, scalars, points))
 
 
 def _check_shape(rows: Rows, what: str) -> None:
@@ -204,6 +208,8 @@ def _check_points(points: Rows) -> None:
     high = points[points[:, -1] >= 0x7F]
     if any(int.from_bytes(point, "little") >= _FIELD for point in _split(high)):
         raise ProtocolError("A point sent for id matching is not a number below 2^255 - 19.")
+    if np.isin(as_keys(points), _SMALL_ORDER).any():
+        raise ProtocolError("A point sent for id matching has a small order.")
 
 
 def _split(rows: Rows) -> list[bytes]:
@@ -211,17 +217,19 @@ def _split(rows: Rows) -> list[bytes]:
     return [data[start : start + width] for start in range(0, len(data), width)]
 
 
-def _in_slices(count: int, work: Callable[[slice], list[bytes]], width: int = WIDTH) -> Rows:
-    """Gather `work` by slices, which bounds memory and lets threads share it."""
-    rows = np.empty((count, width), np.uint8)
+def _joined(values: Iterable[bytes]) -> Rows:
+    return np.frombuffer(b"".join(values), np.uint8).reshape(-1, WIDTH)
 
-    def fill(start: int) -> None:
-        part = slice(start, start + _SLICE)
-        rows[part] = np.frombuffer(b"".join(work(part)), np.uint8).reshape(-1, width)
 
-    if count <= _SLICE:
-        fill(0)
-    else:
-        with ThreadPoolExecutor(_THREADS) as pool:
-            list(pool.map(fill, range(0, count, _SLICE)))
-    return rows
+def _on_all_cores(work: Callable[[Rows], list[bytes]]) -> Compute:
+    """libsodium works without Python's lock, so threads can share the rows."""
+
+    def compute(rows: Rows) -> Rows:
+        cores = os.cpu_count() or 1
+        if (threads := min(cores, len(rows) // _LEAST)) < 2:
+            return _joined(work(rows))
+        parts = np.array_split(rows, threads * math.ceil(len(rows) / threads / _MOST))
+        with ThreadPoolExecutor(threads) as pool:
+            return np.concatenate(list(pool.map(lambda part: _joined(work(part)), parts)))
+
+    return compute

@@ -33,7 +33,7 @@ from securesplit.lab.local.in_process import connect
 from securesplit.server.model import ServerModel
 from securesplit.server.monitoring.feeds import FeedMonitor
 from securesplit.server.parties.admission import AdmissionQueue, welcome_to
-from securesplit.server.parties.id_index import fetch_indexes, locate
+from securesplit.server.parties.id_index import find_ids
 from securesplit.server.parties.pool import PartyPool
 from securesplit.server.parties.reasons import fetch_columns
 from securesplit.server.serving.answerer import Answerer
@@ -88,7 +88,8 @@ def _fail(party: str, what: str) -> NoReturn:
 
 
 def _fill(rows: Rows, pool: PartyPool, scores: bool) -> None:
-    found = locate(pool, fetch_indexes(pool, pool.parties, plain=True), rows.ids.tolist())
+    indexes = find_ids(pool, pool.parties, rows.ids.tolist(), None)
+    found = {party: index.positions for party, index in indexes.items()}
     positions = np.stack([found.get(party, np.full(len(rows), -1)) for party in pool.parties], 1)
     positions[~rows.known], rows.unheard[:] = -1, False
     for piece in cuts(len(rows), limits.IDS_A_MESSAGE):

@@ -1,11 +1,14 @@
 """Finds the server's ids in each party's catalog, privately or in plain text."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from securesplit.core import limits
+from securesplit.core.crypto.cache import MatchCache
 from securesplit.core.crypto.matching import PROOF_BYTES, Catalog, Query, Rows, derive, proofs
 from securesplit.core.errors import ProtocolError
 from securesplit.core.progress import report_progress
@@ -25,6 +28,8 @@ class IdIndex:
         self.tags = Catalog()
         self.proofs = np.empty((0, PROOF_BYTES), np.uint8)
         """By position, for those that `find` has found."""
+        self.positions = np.empty(0, np.int64)
+        """Of the ids given to `find_ids`, or -1."""
 
     def __len__(self) -> int:
         return len(self.tags if self.ids is None else self.ids)
@@ -54,8 +59,31 @@ class IdIndex:
         return positions
 
 
-def fetch_indexes(pool: PartyPool, parties: Collection[str], plain: bool) -> dict[str, IdIndex]:
-    """The whole catalogs of those parties that stay connected."""
+def find_ids(
+    pool: PartyPool, parties: Collection[str], ids: Sequence[str], cache: MatchCache | None
+) -> dict[str, IdIndex]:
+    """The catalogs of those parties that stay connected, each with its `positions`. Without a
+    cache, ids travel in plain text."""
+    if cache is None or not parties:
+        indexes = _fetch_indexes(pool, parties, plain=True)
+        for index in indexes.values():
+            assert index.ids is not None
+            index.positions = np.array([index.ids.get(text, -1) for text in ids], np.int64)
+        return indexes
+    blinding = ThreadPoolExecutor(1)
+    try:
+        # The server blinds its ids while the parties make their tags.
+        pieces = (ids[start : start + _PIECE] for start in range(0, len(ids), _PIECE))
+        queries = blinding.map(partial(Query, cache=cache), pieces)
+        indexes = _fetch_indexes(pool, parties, plain=False)
+        _match(pool, indexes, queries, len(ids))
+    finally:
+        blinding.shutdown(cancel_futures=True)
+    cache.save()
+    return {party: index for party, index in indexes.items() if party in pool.links}
+
+
+def _fetch_indexes(pool: PartyPool, parties: Collection[str], plain: bool) -> dict[str, IdIndex]:
     indexes = {party: IdIndex(plain) for party in parties}
     while requests := {
         party: m.ListIds(len(id_index))
@@ -72,35 +100,32 @@ def fetch_indexes(pool: PartyPool, parties: Collection[str], plain: bool) -> dic
     return {party: id_index for party, id_index in indexes.items() if party in pool.links}
 
 
-def locate(
-    pool: PartyPool, indexes: Mapping[str, IdIndex], ids: Sequence[str], secret: bytes | None = None
-) -> dict[str, NDArray[np.int64]]:
-    """Each id's position in the catalog, or -1, for those parties that stay connected."""
-    found: dict[str, list[NDArray[np.int64]]] = {party: [] for party in indexes}
-    for start in range(0, len(ids), _PIECE):
-        piece = ids[start : start + _PIECE]
-        for party, positions in _locate_piece(pool, indexes, piece, secret).items():
-            found[party].append(positions)
-        if len(ids) > _PIECE:
-            report_progress("Matching ids", min(start + _PIECE, len(ids)), len(ids))
-    return {party: np.concatenate(found[party]) for party in indexes if party in pool.links}
+def _match(
+    pool: PartyPool, indexes: Mapping[str, IdIndex], queries: Iterable[Query], count: int
+) -> None:
+    """The server unblinds each piece while the parties answer the next."""
+    for index in indexes.values():
+        index.positions = np.full(count, -1)
 
-
-def _locate_piece(
-    pool: PartyPool, indexes: Mapping[str, IdIndex], ids: Sequence[str], secret: bytes | None
-) -> dict[str, NDArray[np.int64]]:
-    found = {
-        party: np.array([id_index.ids.get(text, -1) for text in ids], np.int64)
-        for party, id_index in indexes.items()
-        if id_index.ids is not None
-    }
-    if private := [party for party in indexes if party not in found and party in pool.links]:
-        query = Query(ids, secret)
-        found |= pool.ask(
-            dict.fromkeys(private, m.Match(query.points)),
-            lambda party, reply: indexes[party].find(
-                query.outputs(m.expect(reply, m.Matched).points)
-            ),
+    def ask(query: Query) -> dict[str, Rows]:
+        return pool.ask(
+            dict.fromkeys(indexes, m.Match(query.points)),
+            lambda _, reply: query.checked(m.expect(reply, m.Matched).points),
             _PIECE_BYTES,
         )
-    return found
+
+    def unblind(start: int, query: Query, answers: dict[str, Rows]) -> None:
+        for party, answer in answers.items():
+            found = indexes[party].find(query.outputs(answer, party))
+            indexes[party].positions[start : start + _PIECE] = found
+
+    with ThreadPoolExecutor(1) as unblinding:
+        last = unblinding.submit(lambda: None)
+        for start, query in zip(range(0, count, _PIECE), queries, strict=True):
+            if not (answers := ask(query)):
+                break
+            last.result()
+            last = unblinding.submit(unblind, start, query, answers)
+            if count > _PIECE:
+                report_progress("Matching ids", start + len(query.points), count)
+        last.result()

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from securesplit.core import limits
+from securesplit.core.crypto.cache import MatchCache
 from securesplit.core.crypto.matching import Query, Rows, derive
 from securesplit.core.errors import ProtocolError
 from securesplit.proto import messages as m
@@ -54,7 +55,7 @@ class Question:
 
     def query(self) -> Query:
         with self._lock:
-            self._query = self._query or Query(self.distinct, self._secret)
+            self._query = self._query or Query(self.distinct, MatchCache(secret=self._secret))
             return self._query
 
 

@@ -20,7 +20,7 @@ _MAY_CHANGE: dict[str, Any] = {
     "recovery": True,
     "serving": True,
     "device": True,
-    "labels": TableConfig.LOCATION,
+    "labels": {*TableConfig.LOCATION, "match_cache"},
 }
 
 

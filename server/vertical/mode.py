@@ -1,14 +1,14 @@
 """How a vertical run begins and ends."""
 
 import logging
-import secrets
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from securesplit.core.config.job import Job
+from securesplit.core.config.job import LABEL_HOLDER, Job
+from securesplit.core.crypto.cache import MatchCache
 from securesplit.core.errors import InputError
 from securesplit.core.models.networks import choose_device
 from securesplit.core.tasks.privacy import stray_chance
@@ -16,7 +16,7 @@ from securesplit.proto.capabilities import PROOFS
 from securesplit.proto.messages import Prove, Roster
 from securesplit.server.model import ModelDesign, ServerModel
 from securesplit.server.parties.faults import FaultTracker
-from securesplit.server.parties.id_index import fetch_indexes, locate
+from securesplit.server.parties.id_index import find_ids
 from securesplit.server.parties.link import Link
 from securesplit.server.parties.pool import PartyPool
 from securesplit.server.records.audit import Audit
@@ -46,6 +46,7 @@ class VerticalMode:
         self._run, self._device = run, choose_device("cpu" if job.scores else job.device)
         self._labels = labels = read_labels(job.labels)
         self._positive = positive_class(job.labels, labels)
+        cached = job.labels.cache_for(LABEL_HOLDER)
         self.job = job = settled(job, labels)
         check_test_column(labels, job.train)
         self.manifest = RunManifest[ChosenRows].open(run, job, labels, seed)
@@ -67,18 +68,17 @@ class VerticalMode:
         self._cohort = self._cohort_of(self.manifest.cohort) if self.manifest.cohort else None
         self._found: dict[Link, NDArray[np.int64]] = {}
         self._proofs: dict[str, NDArray[np.uint8]] = {}
-        self._secret = secrets.token_bytes(32)
-        """For the ids' blinds, so that a party that is matched again counts no id twice."""
+        self._cache = MatchCache(cached) if job.id_matching == "private" else None
+        """One secret for all blinds, so that a party that is matched again counts no id twice."""
 
     def meet(self, pool: PartyPool) -> None:
         """Match ids. A party that drops out here is matched again, alone."""
         links, found = pool.links, self._found
         new = [one for one, link in links.items() if link not in found and one not in self._kept]
-        indexes = fetch_indexes(pool, new, self.job.id_matching == "plain")
-        located = locate(pool, indexes, self._labels.ids, self._secret)
-        self._proofs |= {party: indexes[party].proofs for party in located}
+        indexes = find_ids(pool, new, self._labels.ids, self._cache)
+        self._proofs |= {party: index.proofs for party, index in indexes.items()}
         self._found = {link: found[link] for link in links.values() if link in found}
-        self._found |= {links[party]: positions for party, positions in located.items()}
+        self._found |= {links[party]: index.positions for party, index in indexes.items()}
 
     def begin(self, pool: PartyPool, audit: Audit) -> VerticalTrainer:
         manifest, found = (

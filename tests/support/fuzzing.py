@@ -20,12 +20,13 @@ from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.party import VerticalParty
 from securesplit.core import limits
 from securesplit.core.config.job import PartyConfig
+from securesplit.core.crypto.cache import MatchCache
 from securesplit.core.crypto.matching import PartyKey, Query
 from securesplit.core.errors import Diverged, ProtocolError, SecureSplitError
 from securesplit.proto import codec
 from securesplit.proto import messages as m
 from securesplit.proto.wire_pb2 import PartyFrame, ServerFrame
-from securesplit.server.parties.id_index import fetch_indexes, locate
+from securesplit.server.parties.id_index import find_ids
 from securesplit.server.parties.pool import PartyPool
 from securesplit.server.rpc.grpc_link import GrpcLink
 from securesplit.server.stopping import StopRequest
@@ -187,7 +188,8 @@ def check_server(pick):
     pool = PartyPool(("bank",), WIDTH, 60, on_fault, StopRequest())
     with contextlib.closing(asyncio.new_event_loop()) as loop, contextlib.suppress(Diverged):
         pool.add(loop.run_until_complete(connect()))
-        found = locate(pool, fetch_indexes(pool, ["bank"], plain), IDS[:3])
+        indexes = find_ids(pool, ["bank"], IDS[:3], None if plain else MatchCache())
+        found = {party: index.positions for party, index in indexes.items()}
         assert ("bank" in found) == (not faults)
         for _ in range(pick.number(1, 4)):
             heard = len(wire.heard)

@@ -2,14 +2,14 @@ import contextlib
 import hashlib
 
 from securesplit.attacks.protocol.relay import Relay
-from securesplit.core.crypto.matching import _digests, _to_curve
+from securesplit.core.crypto.matching import _digests, _split, _to_curve
 
 HASHES = ("md5", "sha1", "sha256", "sha512", "blake2b", "sha3_256")
 
 
 def dictionary_search(data, dictionary):
     """The ids that show in `data`: as text, hashed, or as our own unkeyed digest or point."""
-    digests = _digests(dictionary)
+    digests = _split(_digests(dictionary))
     found = set()
     for id_, digest, point in zip(dictionary, digests, _to_curve(digests), strict=True):
         hashed = [hashlib.new(name, id_.encode()).digest()[:16] for name in HASHES]

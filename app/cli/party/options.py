@@ -75,6 +75,9 @@ class PartyFlags:
     resume: flags.Resume = False
     serve: flags.Serve = False
     read: flags.Read = None
+    match_cache: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep the work of id matching here, for next time.")
+    ] = None
     preview: Annotated[
         bool, Option("--preview", help="Show the server's job and stop, having sent no data.")
     ] = False
@@ -140,6 +143,7 @@ def party_keys(given: PartyFlags) -> "PartyConfig":
         "password_env": given.password_env,
         "password_file": given.password_file,
         "id": given.id_column,
+        "match_cache": given.match_cache,
         "label": given.label,
         "reasons": given.reasons or None,
         "max_exposure": parse_caps(given.max_exposure or []) or None,

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from nacl import bindings
 
 from securesplit.core.crypto import matching
+from securesplit.core.crypto.cache import MatchCache
 from securesplit.core.crypto.matching import Catalog, PartyKey, Query
 from securesplit.core.errors import ProtocolError
 
@@ -52,7 +53,8 @@ def test_one_query_gives_every_party_s_plain_join(parties, wanted):
 
 
 def test_threads_and_pieces_keep_the_order(monkeypatch):
-    monkeypatch.setattr(matching, "_SLICE", 7)
+    monkeypatch.setattr(matching, "_LEAST", 2)
+    monkeypatch.setattr(matching, "_MOST", 7)
     held, wanted = [str(n) for n in range(0, 300, 2)], [str(n) for n in range(300, 0, -3)]
     key, query = PartyKey(), Query(wanted)
     answer = np.concatenate([key.answer(piece) for piece in np.array_split(query.points, 3)])
@@ -76,8 +78,7 @@ def test_a_tag_is_what_the_docs_specify(text, secret):
     for _ in range(3):
         u = (u * u - 1) ** 2 * pow(4 * u * (u * u + A * u + 1), -1, P) % P
     keyed = bindings.crypto_scalarmult(secret, u.to_bytes(32, "little"))
-    key = PartyKey()
-    key._scalar = secret
+    key = PartyKey(MatchCache(secret=secret))
     expected = hashlib.sha256(b"securesplit/match/1/tag\0" + digest + keyed).digest()
     assert key.tags([text]).tobytes() == expected
 
@@ -85,9 +86,9 @@ def test_a_tag_is_what_the_docs_specify(text, secret):
 def test_a_dictionary_search_finds_hashed_ids_but_nothing_in_the_exchange():
     dictionary = [f"{number:04}" for number in range(1000)]
     held, wanted = dictionary[:100], dictionary[50:150]
-    digests = matching._digests(dictionary)
+    digests = matching._split(matching._digests(dictionary))
     points = matching._to_curve(digests)
-    outputs = matching._outputs(digests, points)
+    outputs = [digest + point for digest, point in zip(digests, points, strict=True)]
     own = Query(dictionary)
     guesses = [
         [hashlib.sha256(text.encode()).digest() for text in dictionary],
@@ -114,10 +115,8 @@ def test_no_point_shows_a_bit_by_lying_on_the_twist():
     def sides(points):
         return {on_curve(int.from_bytes(point, "little")) for point in points}
 
-    assert sides(matching._multiply([b"k" * 32] * len(names), matching._digests(names))) == {
-        True,
-        False,
-    }
+    digests = matching._split(matching._digests(names))
+    assert sides(matching._multiply([b"k" * 32] * len(names), digests)) == {True, False}
     assert sides(matching._split(Query(names).points)) == {True}
 
 
@@ -129,7 +128,7 @@ def test_a_party_cannot_pass_one_id_off_as_others():
 
 @pytest.mark.parametrize(
     "bad",
-    [as_rows(u) for u in (0, 1, ORDER_EIGHT, P - 1, P, P + 9, 2**255 + 9)]
+    [as_rows(u) for u in (0, 1, ORDER_EIGHT, pow(ORDER_EIGHT, -1, P), P - 1, P, P + 9, 2**255 + 9)]
     + [np.ones(32, np.uint8), np.ones((1, 31), np.uint8), np.ones((1, 32), np.int64)],
 )
 def test_bad_points_are_refused_on_both_sides(bad):
@@ -151,8 +150,8 @@ def test_bad_catalogs_and_short_answers_are_refused():
 
 
 def test_an_id_gives_the_same_point_under_the_same_secret_and_under_no_other():
-    secret = bytes(range(32))
+    secret = MatchCache(secret=bytes(range(32)))
     first, again = Query(["a", "b"], secret).points, Query(["c", "a"], secret).points
-    others = [Query(["a"], bytes(32)).points, Query(["a"]).points, Query(["a"]).points]
+    others = [Query(["a"], MatchCache()).points, Query(["a"]).points, Query(["a"]).points]
     assert np.array_equal(first[0], again[1])
     assert len(np.unique(np.concatenate([first, again, *others]), axis=0)) == 6
