@@ -20,15 +20,19 @@ def check(
         str | None, Option(metavar="COL", help="The column to predict, if the file has it.")
     ] = None,
     read: flags.Read = None,
+    text: flags.Text = None,
+    images: flags.Images = None,
 ) -> None:
     """Show how each column of a table will be read, and what is wrong. Nothing is sent."""
     with showing_logs(verbose=False):
         from securesplit.core.config.read_options import ReadOptions
+        from securesplit.core.config.table import TableConfig
         from securesplit.core.inputs.checking import check_table
-        from securesplit.core.tables.table import read_table
+        from securesplit.core.tables.table import open_table
 
-        table = read_table(file, id_column, ReadOptions.from_flags(read or []))
-        checked = check_table(table, label)
+        keys = {"path": file, "id": id_column, "text": text or ()}
+        config = TableConfig.parse(keys | {"read": ReadOptions.from_flags(read or [])}, "The flags")
+        checked = check_table(table := open_table(config), label, images)
     grid = Table("Column", "Read as", "Empty", "Values", box=box.SIMPLE_HEAD, show_edge=False)
     grid.columns[2].justify = "right"
     for column in grid.columns:

@@ -39,6 +39,12 @@ Read = Annotated[
     list[str] | None,
     Option(metavar="KEY=VALUE", help="How to read the table, such as decimal=comma. Repeatable."),
 ]
+Text = Annotated[
+    list[str] | None, Option(metavar="COL", help="A column of free text to learn from. Repeatable.")
+]
+Images = Annotated[
+    str | None, Option(metavar="COL", help="The column with the path of each row's image.")
+]
 Resume = Annotated[
     bool, Option("--resume", help="Continue the run in --out, or begin it if there is none.")
 ]

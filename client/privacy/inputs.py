@@ -37,6 +37,8 @@ def plan(table: Table, fitted: dict[str, Any], trained: Ints, seed: int, caps: C
     One level scales them all, and the audit of all inputs together sets that."""
     encoder, truth = TableEncoder.from_state(fitted), Truth.of(table, fitted, seed)
     targets, unmeasured = targets_of(caps, truth)
+    # A text may tell of any capped column, and it cannot be noised.
+    unmeasured += [name for name in encoder.texts if name not in unmeasured]
     inputs, ids = encoder.encode(table), [table.ids[row] for row in truth.rows]
     slots = {name: one for name, one in slots_of(encoder).items() if name not in unmeasured}
     if not slots:

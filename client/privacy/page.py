@@ -20,19 +20,32 @@ def verdict(findings: dict[str, Any]) -> str:
     figures = findings["columns"]
     if over := [name for name, cap in findings["caps"].items() if figures[name] > cap]:
         return f"On these rows, the cap is exceeded for {listing(over)}."
+    if not figures:
+        return "The model learns from text alone, whose exposure cannot be measured."
     whole, part = (sum(one > least for one in figures.values()) for least, _ in _BANDS[:2])
     can = "At worst, the operator could" if findings["estimate"] else "The operator can"
     return f"{can} recover {whole} of {len(figures)} columns well, and {part - whole} more in part."
+
+
+def _of_text(findings: dict[str, Any]) -> str:
+    return (
+        f"There is no figure for the text in {listing(findings['texts'])}. Assume that the "
+        "operator can tell whose text holds a word that the model has learnt from."
+    )
 
 
 def summary(findings: dict[str, Any]) -> list[str]:
     def listed(figures: dict[str, float]) -> str:
         return listing([f"{name} {figure:.2f}" for name, figure in figures.items()])
 
-    lines = [verdict(findings), f"Exposure, from 0 to 1: {listed(findings['columns'])}."]
-    if findings["estimate"]:
+    lines = [verdict(findings)]
+    if findings["columns"]:
+        lines.append(f"Exposure, from 0 to 1: {listed(findings['columns'])}.")
+    if findings["columns"] and findings["estimate"]:
         lines[1] += " That assumes, for each column, that the labels hang on it alone."
         lines.append(f"From {findings['sent']}: {listed(findings['typical'])}.")
+    if findings["texts"]:
+        lines.append(_of_text(findings))
     if findings["measures"]:
         lines.append(f"The client caps its exposure. {' '.join(findings['measures'])}")
     return [*map(printable, lines)]
@@ -47,7 +60,9 @@ def write_findings(path: Path, findings: dict[str, Any]) -> Path:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     template = environment.get_template("exposure.html")
-    text = template.render(findings, verdict=verdict(findings), band=band)
+    text = template.render(
+        findings, verdict=verdict(findings), band=band, of_text=_of_text(findings)
+    )
     write_json(path, findings)
     write_atomically(page := path.with_suffix(".html"), text.encode())
     return page

@@ -37,7 +37,7 @@ class Truth:
     known: int
     columns: dict[str, Column]
     unmeasured: list[str]
-    """Inputs with too few differing values in the sample."""
+    """Text, and inputs with too few differing values in the sample."""
 
     @classmethod
     def of(cls, table: Table, fitted: dict[str, Any], seed: int, most: int = MOST_ROWS) -> Self:
@@ -48,7 +48,9 @@ class Truth:
         known = min(_KNOWN_ROWS, len(rows) // 2)
         tested = np.arange(len(rows)) >= known
         found = {
-            column.name: _column(values[rows], column.kind == "category", tested)
+            column.name: None
+            if column.kind == "text"
+            else _column(values[rows], column.kind == "category", tested)
             for column, values in read_columns(table, fitted)
         }
         columns = {name: column for name, column in found.items() if column}

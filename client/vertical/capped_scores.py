@@ -102,6 +102,7 @@ class CappedScoreModel(ScoreModel):
             objective,
             self.design.seed,
             folds=self._folds(rows),
+            texts=self._encoder.texts.values(),
         )
         measures.score_spread = out_of_fold.std(0).tolist()
         clean = scorer.by_fold(self._without(measures, truth.rows), self._folds(truth.rows))

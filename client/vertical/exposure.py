@@ -16,6 +16,7 @@ from securesplit.client.vertical.model import FinishedParty, PartyDesign, new_de
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.features import TableFeatures, read_features
+from securesplit.core.inputs.tabular import TableEncoder
 from securesplit.core.seeds import fresh_seed, generator
 from securesplit.proto.messages import Welcome
 
@@ -44,7 +45,8 @@ def audit(
     model.load_state(dict(stored))
     model.explained = reasons or stored.explained
     fitted = stored.preprocessing["table"]
-    truth = _measurable(Truth.of(features.table, fitted, stored.seed, model.audited_rows()), data)
+    truth = Truth.of(features.table, fitted, stored.seed, model.audited_rows())
+    _require_measurable(stored, truth, data)
     seen, sent = model.all_sent(truth.rows)
     figures = recoverable(seen, truth)
     return _findings(stored, truth, model.measures, figures) | {"estimate": False, "sent": sent}
@@ -58,10 +60,12 @@ def estimate(settings: PartySettings, welcome: Welcome, most_columns: int | None
     rows, caps = np.arange(len(features.ids)), caps_for(features, settings.own.max_exposure)
     design = new_design(settings.name, welcome, features, rows, seed, caps)
     _require_few(design, most_columns)
-    truth = _measurable(Truth.of(features.table, design.preprocessing["table"], seed), settings.own)
+    truth = Truth.of(features.table, design.preprocessing["table"], seed)
+    _require_measurable(design, truth, settings.own)
     targets_of(caps, truth)
     if design.kind == "scores":
-        columns = standardised(np.column_stack([c.wanted[:, 0] for c in truth.columns.values()]))
+        wanted = [column.wanted[:, 0] for column in truth.columns.values()]
+        columns = standardised(np.column_stack(wanted or [np.zeros(len(truth.rows))]))
         signs = generator(seed, "signs").choice([-1, 1], (columns.shape[1], design.embedding))
         signs[:, 0] = 1
         seen, sent = columns @ signs, "a score that weighs all columns alike"
@@ -90,10 +94,19 @@ def _require_few(design: PartyDesign, most: int | None) -> None:
         )
 
 
-def _measurable(truth: Truth, data: object) -> Truth:
-    if not truth.columns:
+def _require_measurable(design: PartyDesign, truth: Truth, data: object) -> None:
+    """With nothing but text, the finding is that there is no figure."""
+    if not (truth.columns or _texts(design)):
         raise InputError(f"{data} has too few differing rows to audit. Give a larger file.")
-    return truth
+
+
+def _texts(design: PartyDesign) -> list[str]:
+    """The text columns that the model learns from. Any cap takes them out of a network, and their
+    own out of a score."""
+    names = TableEncoder.from_state(design.preprocessing["table"]).texts
+    if design.measures:
+        return [name for name in names if name not in design.measures.left_out]
+    return [name for name in names if cap_of(design.caps, name) == 1]
 
 
 def _findings(
@@ -106,6 +119,7 @@ def _findings(
         "columns": _rounded(figures),
         "categories": [name for name, column in truth.columns.items() if column.is_category],
         "unmeasured": truth.unmeasured + design.preprocessing["table"]["left_out"],
+        "texts": _texts(design),
         "caps": {name: cap for name in figures if (cap := cap_of(design.caps, name)) < 1},
         "measures": measures.described() if measures else [],
         "known_rows": truth.known,

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from securesplit.client.consent import ConsentError
 from securesplit.client.privacy.attackers import standardised
 from securesplit.client.vertical.hooked import HookSender
 from securesplit.client.vertical.model import Block, GradientModel
@@ -54,14 +53,11 @@ class NetworkModel(GradientModel):
 
     def _first_weights(self) -> nn.Module:
         layers = (self.design.hidden, self.design.embedding, self.design.seed)
-        if not (architecture := self.design.architecture):
+        architecture, canvas = self.design.architecture, self.features.canvas
+        # A job has one architecture, which is for the parties that hold images.
+        if not (architecture and canvas):
             codes = codes_in(self.design.preprocessing.get("table", {}))
             return bottom_model(self._inputs.shape[1], *layers, codes)
-        if (canvas := self.features.canvas) is None:
-            raise ConsentError(
-                f"The model '{architecture}' needs images, and this party holds a table. "
-                "Have model.architecture set to 'dense'."
-            )
         if architecture == PATCHES:
             return nn.Sequential(self._patches, bottom_model(self._patches.outputs, *layers))
         return image_model(architecture, canvas, *layers)

@@ -61,9 +61,8 @@ class ScoreModel(PartyModel):
         if not self._last_fit or self._last_fit[0] != task:
             log.info("Fitting a score on %s rows.", f"{len(targets):,}")
             inputs = self.inputs[self.design.train_rows]
-            fitted = Scorer.fit(
-                inputs, self._encoder.categorical, targets, objective, self.design.seed
-            )
+            given = inputs, self._encoder.categorical, targets, objective, self.design.seed
+            fitted = Scorer.fit(*given, texts=self._encoder.texts.values())
             self._last_fit = task, fitted
         self._scorer, self._out_of_fold = self._last_fit[1]
 

@@ -28,8 +28,12 @@ def with_defaults(job: Mapping[str, Any]) -> dict[str, Any]:
         return getattr(given, key, value)
 
     benchmark = bool(job.get("dataset"))
-    tables = not benchmark and not _has_pixels(job.get("parties"))
+    images = any(one.get("images") for one in _parties(job))
+    pixels = any(str(one.get("path")).endswith(PIXELS_SUFFIX) for one in _parties(job))
+    tables = not (benchmark or images or pixels)
     kind = default("model", "kind", "scores" if second and tables else "network")
+    if images and kind == "network":
+        default("model", "architecture", "patches")
     # A score model hands its labels over, so it is never left without privacy by default.
     private = (second or kind == "scores") and not benchmark
     epsilon = default("privacy", "label_epsilon", "auto" if private else None)
@@ -64,7 +68,6 @@ def _with_filter_reading(job: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _has_pixels(parties: Any) -> bool:
-    sources = parties.values() if isinstance(parties, Mapping) else ()
-    paths = (one.get("path") for one in sources if isinstance(one, Mapping))
-    return any(str(path).endswith(PIXELS_SUFFIX) for path in paths)
+def _parties(job: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    parties = given.values() if isinstance(given := job.get("parties"), Mapping) else ()
+    return [one for one in parties if isinstance(one, Mapping)]

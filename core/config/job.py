@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from securesplit.core import limits
 from securesplit.core.config.decision import DecisionConfig, PrivacyConfig
-from securesplit.core.config.formats import NEWEST, with_defaults
+from securesplit.core.config.formats import NEWEST, PIXELS_SUFFIX, with_defaults
 from securesplit.core.config.read_options import Words
 from securesplit.core.config.table import TableConfig
 from securesplit.core.options import Options
@@ -69,11 +69,16 @@ class LabelsConfig(TableConfig):
     def _features_are_not_the_answer(self) -> Self:
         for name in {self.id, self.column} & set(self.features):
             raise ValueError(f"'{name}' is the id or the label. Take it out of labels.features.")
+        for name in set(self.text) - set(self.features):
+            raise ValueError(
+                f"the model would not see the text '{name}'. Add it to labels.features."
+            )
         return self
 
 
 class PartyConfig(TableConfig):
     label: str | None = None
+    images: str | None = None
     reasons: bool = True
     max_exposure: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field({})
 
@@ -83,6 +88,19 @@ class PartyConfig(TableConfig):
         if isinstance(value, dict):
             return {str(name): cap for name, cap in value.items()}
         return {} if value is None else {EVERY_COLUMN: value}
+
+    @model_validator(mode="after")
+    def _images_or_columns(self) -> Self:
+        if self.images and self.text:
+            raise ValueError("a party has images or columns. Give 'text' to a second party.")
+        return self
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self.images or (self.path and self.path.suffix == PIXELS_SUFFIX))
+
+    def reading(self) -> dict[str, Any]:
+        return super().reading() | self.model_dump(include={"images"}, exclude_defaults=True)
 
 
 class DatasetConfig(Options):

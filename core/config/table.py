@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from securesplit.core import limits
-from securesplit.core.config.read_options import ReadOptions
+from securesplit.core.config.read_options import ReadOptions, Words
 from securesplit.core.errors import InputError
 from securesplit.core.frames import Frame
 from securesplit.core.options import Options
@@ -44,6 +44,7 @@ class TableConfig(Options):
     password_file: Path | None = None
     id: str | None = None
     read: ReadOptions = ReadOptions()
+    text: Words = ()
     match_cache: Path | None = None
 
     @field_validator("database")

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from securesplit.core.errors import InputError
-from securesplit.core.inputs.tabular import TableEncoder, holds_codes
+from securesplit.core.inputs.tabular import TableEncoder, holds_codes, texts_in
+from securesplit.core.inputs.text import read_texts
 from securesplit.core.tables.columns import Columns, Spelling, UnreadableColumn
 from securesplit.core.tables.numbers import TIME
 from securesplit.core.tables.table import Table, listing
@@ -38,17 +39,22 @@ class Checked:
     """Columns of numbers that job format 2 takes as categories."""
 
 
-def check_table(table: Table, label: str | None) -> Checked:
+def check_table(table: Table, label: str | None, images: str | None = None) -> Checked:
     """Training fits on the training rows alone, and this on all of them."""
     checked, reader = Checked(), Columns(table, table.options.missing)
     found = {name: Reading(name, "left out by you") for name in table.header if name}
     for name in table.set_aside:
         found[name] = Reading(name, "left out" if name in table.flattened(name) else "flattened")
     found[table.id_column] = Reading(table.id_column, "id", 0, listing(table.ids, _EXAMPLES))
+    if images:
+        found |= _images(table, images, checked)
+        checked.readings = [*found.values()]
+        return checked
     label = label and table.find(label, "Set --label to the column to predict")
     if label:
         found[label] = _label(table, label, checked.problems)
-    kinds = reader.kinds([name for name in table.columns if name != label])
+    texts = [name for name in texts_in(table) if name != label]
+    kinds = reader.kinds([name for name in table.columns if name not in (label, *texts)])
     spellings = None
     while spellings is None:
         try:
@@ -59,8 +65,8 @@ def check_table(table: Table, label: str | None) -> Checked:
     used: list[str] = []
     try:
         rows = np.arange(len(table.ids))
-        encoder = TableEncoder.fit(table, rows, [*kinds] if table.columns else None)
-        used, checked.summary = encoder.names, encoder.summary() if kinds else ""
+        encoder = TableEncoder.fit(table, rows, [*kinds, *texts] if table.columns else None)
+        used, checked.summary = encoder.names, encoder.summary() if kinds or texts else ""
     except InputError as error:
         # There is nothing to learn from, which a label file does not need.
         if not (label or checked.problems):
@@ -72,8 +78,27 @@ def check_table(table: Table, label: str | None) -> Checked:
             codes = _feature(reader, name, "category", None)
             found[name] = dataclasses.replace(codes, read_as="category (codes)")
             checked.codes.append(name)
+    for name in texts:
+        sizes = np.fromiter(map(len, read_texts(table, name)), np.int64)
+        usual = f"usually {np.median(sizes[sizes > 0]):,.0f} characters" if sizes.any() else ""
+        read_as = "text" if name in used else "left out"
+        found[name] = Reading(name, read_as, int((sizes == 0).sum()), usual)
     checked.readings = [*found.values()]
     return checked
+
+
+def _images(table: Table, name: str, checked: Checked) -> dict[str, Reading]:
+    """Every image is read, as in training."""
+    from securesplit.core.inputs.image_column import FIX, ImageColumn
+
+    column, size = table.find(name, FIX), table.options.image_size
+    reading = Reading(column, "images", 0, f"resized to {size} by {size} pixels")
+    try:
+        ImageColumn(table, column)
+    except InputError as error:
+        checked.problems.append(str(error))
+        reading = Reading(column, "images, unreadable")
+    return {other: Reading(other, "left out") for other in table.columns} | {column: reading}
 
 
 def _label(table: Table, column: str, problems: list[str]) -> Reading:

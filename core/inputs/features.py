@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from securesplit.core.config.formats import PIXELS_SUFFIX as PIXELS_SUFFIX
+from securesplit.core.config.job import PartyConfig
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.tabular import Style, TableEncoder
@@ -84,7 +85,10 @@ class TableFeatures(Features):
 
     def encode(self, preprocessing: State) -> NDArray[np.float32]:
         if "table" not in preprocessing:
-            raise InputError(f"The model was trained on images, and {self.table.path} is a table.")
+            raise InputError(
+                f"The model was trained on images, and {self.table.path} is a table. If a column "
+                "has their paths, name it in the key images (--images)."
+            )
         encoder = TableEncoder.from_state(preprocessing["table"])
         log.info("%s: %s", self.table.path, encoder.summary())
         return encoder.encode(self.table)
@@ -95,7 +99,7 @@ class PixelFeatures(Features):
         from securesplit.core.inputs.canvas import Canvas
 
         stored = load_state(path, "pixel file")
-        self._path = path
+        self._path: Path | str = path
         self._pixels: NDArray[np.uint8] = stored["pixels"].numpy()
         self.ids = stored["ids"]
         if "positions" in stored:
@@ -136,4 +140,9 @@ def write_pixels(
 def read_features(config: TableConfig, id_setting: str = "--id") -> Features:
     if config.path and config.path.suffix == PIXELS_SUFFIX:
         return PixelFeatures(config.path)
-    return TableFeatures(open_table(config, id_setting))
+    table = open_table(config, id_setting)
+    if isinstance(config, PartyConfig) and config.images:
+        from securesplit.core.inputs.image_column import ImageColumn
+
+        return ImageColumn(table, config.images)
+    return TableFeatures(table)

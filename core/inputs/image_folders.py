@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from securesplit.core.errors import InputError
 from securesplit.core.tables.table import listing
@@ -34,7 +34,7 @@ class LabelledFiles:
     """How many of the last are for testing."""
 
 
-def is_image(path: Path) -> bool:
+def is_image(path: PurePath) -> bool:
     return path.suffix.lower() in _IMAGES
 
 

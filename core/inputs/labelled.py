@@ -36,7 +36,7 @@ class Examples:
 
 
 class WholeImages(PixelFeatures):
-    def __init__(self, path: Path, ids: list[str], images: NDArray[Any]) -> None:
+    def __init__(self, path: Path | str, ids: list[str], images: NDArray[Any]) -> None:
         self._path, self.ids = path, ids
         self._shape = list(images.shape[1:])
         self._pixels = images.reshape(len(ids), -1)
@@ -66,6 +66,8 @@ def write_examples(path: Path, ids: list[str], images: Images) -> None:
 
 def read_examples(config: TableConfig, label: str | None, settings: tuple[str, str]) -> Examples:
     """`settings` are what messages call the id column's setting and the label's."""
+    if keys := config.reading().keys() & {"text", "images"}:
+        raise InputError(f"The key '{min(keys)}' is for the vertical mode. Remove it.")
     path, options = config.path, config.read
     # A table may be a folder of Parquet files.
     if path and path.is_dir() and (label is None or any(map(is_image, files_under(path)))):

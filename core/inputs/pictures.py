@@ -22,6 +22,12 @@ _ONE_PICTURE = ("MPO", "PSD")
 _DEEP = (("I", "PNG"), ("I", "PPM"))
 
 
+class UnreadableImage(InputError):
+    def __init__(self, message: str, path: Path = Path()) -> None:
+        super().__init__(message)
+        self.path = path
+
+
 def optional(module: str) -> Any:
     return extras.optional(module, "vision", "Reading images")
 
@@ -52,7 +58,8 @@ def read_images(files: list[Path], size: int) -> NDArray[Any]:
                         ..., None
                     ]
         except (OSError, ValueError, SyntaxError, EOFError, pil.DecompressionBombError) as error:
-            raise InputError(f"Cannot read the image {path} ({error}). Remove it.") from error
+            problem = f"Cannot read the image {path} ({error}). Replace or remove it."
+            raise UnreadableImage(problem, path) from error
         report_progress("Reading images", index + 1, len(files))
     if unscaled:
         pixels[list(unscaled)] *= _WHITE / _white({files[at]: one for at, one in unscaled.items()})
@@ -84,8 +91,9 @@ def _white(ranges: dict[Path, tuple[float, float]]) -> int:
     for path, (low, high) in ranges.items():
         least = -_OVERSHOOT * min(white, _WHITE)
         if not least <= low <= high <= white * (1 + _OVERSHOOT):
-            raise InputError(
+            raise UnreadableImage(
                 f"{path} holds values from {low:g} to {high:g}, which are no shades from black to "
-                "white. Save the images with 8 or 16 unsigned bits, all on one scale."
+                "white. Save the images with 8 or 16 unsigned bits, all on one scale.",
+                path,
             )
     return white

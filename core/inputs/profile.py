@@ -9,7 +9,8 @@ import scipy
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from securesplit.core.inputs.tabular import MAX_CATEGORIES, RawColumn, expected_spelling
+from securesplit.core.inputs.tabular import MAX_CATEGORIES, RawColumn, spellings_for
+from securesplit.core.inputs.text import TextColumn
 from securesplit.core.reloading import Problems
 from securesplit.core.tables.categories import match_categories
 from securesplit.core.tables.columns import Columns
@@ -18,6 +19,8 @@ from securesplit.core.tables.table import Table
 # A difference counts only if so many rows show it, and chance is this unlikely to have made it.
 _LEAST_ROWS, _CHANCE = 20, 1e-6
 _MORE_MISSING, _MORE_UNKNOWN, _OUT_OF_RANGE, _TIMES = 0.2, 0.25, 0.1, 9
+
+_Column = RawColumn | TextColumn
 
 
 class ColumnProfile(BaseModel):
@@ -44,7 +47,7 @@ class Profile(BaseModel):
         columns = {}
         for column, values in read_columns(table, preprocessing):
             columns[column.name] = one = _measured(column, values)
-            if column.categories:
+            if one.unknown is not None:
                 enough = unseen.sum() >= _LEAST_ROWS
                 one.unknown = float((values[unseen] < 0).mean()) if enough else None
         return cls(rows=len(table.ids), columns=columns)
@@ -63,23 +66,25 @@ class Profile(BaseModel):
         return found
 
 
-def _columns(preprocessing: dict[str, Any]) -> list[RawColumn]:
-    return [RawColumn.model_construct(**column) for column in preprocessing["columns"]]
+def _columns(preprocessing: dict[str, Any]) -> list[_Column]:
+    return [
+        TextColumn(**column) if column["kind"] == "text" else RawColumn.model_construct(**column)
+        for column in preprocessing["columns"]
+    ]
 
 
 def read_columns(
     table: Table, preprocessing: dict[str, Any]
-) -> Iterator[tuple[RawColumn, NDArray[np.float64]]]:
+) -> Iterator[tuple[_Column, NDArray[np.float64]]]:
     """NaN is no value. A known category is its number, and an unknown one is below 0."""
     given = table.options.missing
     reader = Columns(table, preprocessing["missing"] if given is None else given)
     columns = {table.find(one.name, "Add it"): one for one in _columns(preprocessing)}
-    spellings = reader.spellings(
-        {name: column.kind for name, column in columns.items()},
-        before={name: expected_spelling(column) for name, column in columns.items()},
-    )
+    spellings = spellings_for(reader, columns)
     for name, column in columns.items():
-        if column.kind == "category":
+        if isinstance(column, TextColumn):
+            yield column, column.as_categories(table, name)
+        elif column.kind == "category":
             found, codes = reader.categories(name)
             slots = np.array(match_categories(found, column.categories), np.float64)
             slots = np.where(slots < 0, -1 - np.arange(len(found)), slots)
@@ -88,19 +93,22 @@ def read_columns(
             yield column, reader.quantities(name, column.kind, spellings[name])
 
 
-def _measured(column: RawColumn, values: NDArray[np.float64]) -> ColumnProfile:
+def _measured(column: _Column, values: NDArray[np.float64]) -> ColumnProfile:
     filled = values[~np.isnan(values)]
     counts, sizes = np.unique(filled, return_counts=True)[1], np.abs(filled[filled != 0])
     sized = column.kind == "number" and len(sizes) >= _LEAST_ROWS / 2
+    named = isinstance(column, TextColumn) or column.categories
     return ColumnProfile(
         missing=1 - len(filled) / len(values),
         commonest=float(counts.max(initial=0) / max(len(filled), 1)),
-        unknown=float((filled < 0).sum() / len(values)) if column.categories else None,
+        unknown=float((filled < 0).sum() / len(values)) if named else None,
         size=min(float(np.median(sizes)), 1e300) if sized else None,
     )
 
 
-def _implied(column: RawColumn) -> ColumnProfile:
+def _implied(column: _Column) -> ColumnProfile:
+    if isinstance(column, TextColumn):
+        return ColumnProfile(missing=None, commonest=None)
     gaps = column.marks_missing or "" in column.categories
     profile = ColumnProfile(missing=None if gaps else 0, commonest=None)
     if 0 < len(column.categories) < MAX_CATEGORIES:
@@ -117,7 +125,7 @@ def _implied(column: RawColumn) -> ColumnProfile:
     return profile
 
 
-def _problem(column: RawColumn, values: NDArray[np.float64], then: ColumnProfile) -> str | None:
+def _problem(column: _Column, values: NDArray[np.float64], then: ColumnProfile) -> str | None:
     now, filled = _measured(column, values), values[~np.isnan(values)]
 
     def above(share: float | None, limit: float) -> bool:
@@ -134,9 +142,10 @@ def _problem(column: RawColumn, values: NDArray[np.float64], then: ColumnProfile
         usual = 0.9 if then.commonest is None else then.commonest
         if len(filled) >= _LEAST_ROWS and usual ** len(filled) < _CHANCE:
             return "a single value"
-    if column.categories:
+    if isinstance(column, TextColumn) or column.categories:
         usual = 0.7 if then.unknown is None else then.unknown
-        return "many unknown categories" if above(now.unknown, usual + _MORE_UNKNOWN) else None
+        what = "words" if column.kind == "text" else "categories"
+        return f"many unknown {what}" if above(now.unknown, usual + _MORE_UNKNOWN) else None
     if now.size and then.size and not 1 / _TIMES < now.size / then.size < _TIMES:
         return f"far {'larger' if now.size > then.size else 'smaller'} numbers"
     if column.knots:

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from statistics import NormalDist
 from typing import Annotated, Any, Literal, Self
 
@@ -14,6 +14,8 @@ from pydantic import Field
 
 from securesplit.core.config.read_options import ReadOptions, option
 from securesplit.core.errors import InputError
+from securesplit.core.inputs.image_folders import is_image
+from securesplit.core.inputs.text import TextColumn, read_texts, words_of
 from securesplit.core.options import Options
 from securesplit.core.tables import dates, numbers
 from securesplit.core.tables.categories import match_categories, plain
@@ -28,7 +30,7 @@ logger = logging.getLogger(__name__)
 Style = Literal["network", "scores", "embedded"]
 _FORMATS: dict[Style, int] = {"network": 1, "scores": 2, "embedded": 3}
 MAX_CATEGORIES, MAX_CODES = 100, 200_000
-# No input but a category's number is larger than this, whatever the cell holds.
+# No input but a category's or a term's number is larger than this, whatever the cell holds.
 BOUND = 4.0
 
 _NORMAL = NormalDist()
@@ -36,6 +38,7 @@ _QUANTILES = [0, *(_NORMAL.cdf(score) for score in np.linspace(-3, 3, 49)), 1]
 # Keeps differences between values finite.
 _HUGE = 1e150
 KNOTS = 101
+_WORDS_OF_PROSE = 3
 _DAY = 86_400
 _WEEK, _YEAR = 7 * _DAY, round(365.2425 * _DAY)
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
@@ -44,6 +47,7 @@ _DATE_LIKE = re.compile(
     r".*\w\W+(19|20)\d\d\b.*|(19|20)\d\d\W+\w+\W+\d.*|\d\d?([-/.])\w{2,4}\3\d\d"
     rf"|{_MONTH}\W?\d\d|\d\d?\W?{_MONTH}"
 )
+_TITLES = {"number": "numbers", "date": "dates", "category": "categories", "text": "text"}
 
 
 class FittedColumn(Options):
@@ -92,15 +96,16 @@ def style_for(kind: str, job_format: int) -> Style:
     return "scores" if kind == "scores" else "embedded" if job_format >= 2 else "network"
 
 
-def codes_in(state: dict[str, Any]) -> dict[int, int]:
-    """From a stored preprocessing, if any: the inputs that a network must look up, each with its
-    number of categories."""
-    codes, end = {}, 0
-    if state.get("format") == _FORMATS["embedded"]:
-        for column in (EmbeddedColumn(**one) for one in state["columns"]):
-            end += column.width
-            if column.counts:
-                codes[end - 1] = len(column.counts)
+def codes_in(state: dict[str, Any], start: int = 0) -> dict[int | range, int]:
+    """From a stored preprocessing, if any, whose inputs begin at `start`: those that a network must
+    look up, a category's one or a text's many, with the count of categories or terms."""
+    codes: dict[int | range, int] = {}
+    for column in TableEncoder.from_state(state)._columns if state else ():
+        if isinstance(column, TextColumn):
+            codes[range(start, start + column.width)] = len(column.terms)
+        elif isinstance(column, EmbeddedColumn) and column.counts:
+            codes[start + 1] = len(column.counts)
+        start += column.width
     return codes
 
 
@@ -108,7 +113,7 @@ def codes_in(state: dict[str, Any]) -> dict[int, int]:
 class TableEncoder:
     """Stays with the party: it holds column names, categories and quantiles."""
 
-    _columns: list[FittedColumn]
+    _columns: Sequence[FittedColumn | TextColumn]
     _left_out: list[str]
     _missing: list[str] | None
     _style: Style = "network"
@@ -127,9 +132,10 @@ class TableEncoder:
             return cls([], [], missing, style)
         reader = Columns(table, missing)
         names = [table.find(name, "Name one of these") for name in columns or table.columns]
-        kinds = reader.kinds([one for name in names for one in table.flattened(name)])
-        spellings = reader.spellings(kinds)
-        fitted, form = [], _FORMS[style]
+        names, texts = [one for name in names for one in table.flattened(name)], texts_in(table)
+        kinds = reader.kinds([name for name in names if name not in texts])
+        spellings, form = reader.spellings(kinds), _FORMS[style]
+        fitted: list[FittedColumn | TextColumn] = []
         for name, kind in kinds.items():
             if (
                 style != "network"
@@ -143,12 +149,14 @@ class TableEncoder:
             fitted.append(
                 (_fit_categories if kind == "category" else _fit_quantities)(reader, column, rows)
             )
+        fitted += [TextColumn.fit(table, name, rows) for name in texts if name in names]
         left_out = [column.name for column in fitted if not column.width]
         if len(left_out) == len(fitted):
             why = f"{listing(left_out)}: empty, constant or free text" if names else "only ids"
             raise InputError(
                 f"{table.path} has no column to learn from ({why}). "
-                "Add columns of numbers, dates or categories that differ between rows."
+                "Add columns of numbers, dates or categories that differ between rows, or name a "
+                "column of free text in the key text (--text)."
             )
         return cls([column for column in fitted if column.width], left_out, missing, style)
 
@@ -169,6 +177,16 @@ class TableEncoder:
     def categorical(self) -> list[bool]:
         return [self._columns[n].kind == "category" for n in self.slots]
 
+    @property
+    def texts(self) -> dict[str, range]:
+        """The inputs of each text column."""
+        ends = np.cumsum([column.width for column in self._columns]).tolist()
+        return {
+            column.name: range(end - column.width, end)
+            for column, end in zip(self._columns, ends, strict=True)
+            if isinstance(column, TextColumn)
+        }
+
     def reads_as_number(self, name: str) -> bool:
         numbers = [column.name for column in self._columns if column.kind == "number"]
         return bool(alike_names(numbers, name))
@@ -181,15 +199,14 @@ class TableEncoder:
         columns = {table.find(column.name, fix): column for column in self._columns}
         if len(columns) < len(self._columns):
             raise InputError(f"{table.path} has one column for two with like names. Add the other.")
-        spellings = reader.spellings(
-            {name: column.kind for name, column in columns.items()},
-            before={name: expected_spelling(column) for name, column in columns.items()},
-        )
+        spellings = spellings_for(reader, columns)
         inputs = np.zeros((len(table.ids), self.width), np.float32)
         start = 0
         for name, column in columns.items():
             block = inputs[:, start : start + column.width]
-            if column.kind == "category":
+            if isinstance(column, TextColumn):
+                column.encode(read_texts(table, name), block)
+            elif column.kind == "category":
                 _encode_categories(*reader.categories(name), column, block, table.path, name)
             else:
                 values = reader.quantities(name, column.kind, spellings[name])
@@ -209,6 +226,9 @@ class TableEncoder:
         blocks = []
         for (name,), column in zip(found, self._columns, strict=True):
             blocks.append(block := np.zeros((rows, column.width), np.float32))
+            if isinstance(column, TextColumn):
+                column.encode(cells[name], block)
+                continue
             if column.kind == "category":
                 keys = np.array([category_of(cell, missing) for cell in cells[name]], object)
                 categories, codes = np.unique(keys, return_inverse=True)
@@ -224,8 +244,9 @@ class TableEncoder:
         """One line on how the columns were read. It names columns, and no values."""
         groups: dict[str, list[str]] = {}
         for column in self._columns:
-            title = {"number": "numbers", "date": "dates", "category": "categories"}[column.kind]
-            if (way := Spelling.parse(column.spelling).way) not in (None, "point"):
+            title = _TITLES[column.kind]
+            way = None if isinstance(column, TextColumn) else Spelling.parse(column.spelling).way
+            if way not in (None, "point"):
                 title += f" ({way})"
             groups.setdefault(title, []).append(column.name)
         if self._left_out:
@@ -249,7 +270,10 @@ class TableEncoder:
                 f"The saved preprocessing has format {state.get('format')}, and this version "
                 f"reads {max(styles)}. Upgrade SecureSplit."
             )
-        columns = [_FORMS[style](**column) for column in state["columns"]]
+        columns = [
+            TextColumn(**column) if column["kind"] == "text" else _FORMS[style](**column)
+            for column in state["columns"]
+        ]
         return cls(columns, state["left_out"], state["missing"], style)
 
 
@@ -260,7 +284,24 @@ def holds_codes(reader: Columns, name: str, spelling: str | None) -> bool:
     return are_codes(reader.quantities(name, "number", spelling))
 
 
-def expected_spelling(column: FittedColumn) -> str | None:
+def texts_in(table: Table) -> list[str]:
+    """The columns that are declared as text, as the file spells them."""
+    found = (table.find(name, "Correct the key text (--text)") for name in table.text)
+    return [*dict.fromkeys(found)]
+
+
+def spellings_for(
+    reader: Columns, columns: Mapping[str, FittedColumn | TextColumn]
+) -> dict[str, str | None]:
+    """How a file spells the fitted columns, which are given by its names for them."""
+    spelt = {name: one for name, one in columns.items() if isinstance(one, FittedColumn)}
+    return reader.spellings(
+        {name: column.kind for name, column in spelt.items()},
+        before={name: _expected_spelling(column) for name, column in spelt.items()},
+    )
+
+
+def _expected_spelling(column: FittedColumn) -> str | None:
     """As in training, with what the training values say about spellings that they did not have."""
     way, detail = Spelling.parse(column.spelling)
     if column.knots and not detail:
@@ -288,9 +329,11 @@ def _fit_categories(reader: Columns, column: FittedColumn, rows: NDArray[Any]) -
         # Names, notes and unique codes: only a value that recurs often can teach anything.
         counts[counts < max(5, len(rows) / 100)] = 0
         logger.warning(
-            "%s: %r looks like free text or unique codes, so its rare values are left out.",
-            *(reader.table.path, name),
+            "%s: %r looks like free text or unique codes, so its rare values are left out.%s",
+            *(reader.table.path, name, _better_key(name, categories)),
         )
+    elif distinct > MAX_CATEGORIES and (hint := _better_key(name, categories)):
+        reader.table.warn_once(name, f"is read as {distinct:,} categories.{hint}")
     if distinct > 1 and all(_DATE_LIKE.fullmatch(one[:60]) for one in categories if one):
         logger.warning(
             "%s: %r may hold dates in a form that is not known. If so, give it in %s.",
@@ -303,6 +346,16 @@ def _fit_categories(reader: Columns, column: FittedColumn, rows: NDArray[Any]) -
     if isinstance(column, EmbeddedColumn) and len(chosen) > MAX_CATEGORIES:
         column = column.model_copy(update={"counts": counts[sorted(kept)].tolist()})
     return column.model_copy(update={"categories": chosen})
+
+
+def _better_key(name: str, categories: list[str]) -> str:
+    """A sentence for values that are plainly the paths of images, or prose."""
+    some = categories[:: 1 + len(categories) // 100]
+    if 2 * sum(is_image(PurePath(one)) for one in some) > len(some):
+        return f" To learn from the images, set images: {name} (--images)."
+    if sum(len(words_of(one)) for one in some) >= _WORDS_OF_PROSE * len(some):
+        return f" To learn from its words, set text: [{name}] (--text)."
+    return ""
 
 
 def _encode_categories(

@@ -42,28 +42,40 @@ def perceptron(widths: Sequence[int], seed: int) -> nn.Sequential:
 
 
 class Lookup(nn.Module):
-    """Puts a learnt vector in the place of each category's number. Vectors start at zero, so a
-    category that is rare, or unknown (number 0), says little or nothing."""
+    """Puts a learnt vector in the place of each category's number, and the scaled sum of its terms'
+    vectors in the place of a text. Vectors start at zero, so a category or a term that is rare, or
+    unknown (number 0), says little or nothing."""
 
-    def __init__(self, inputs: int, codes: Mapping[int, int]) -> None:
+    def __init__(self, inputs: int, codes: Mapping[int | range, int]) -> None:
         super().__init__()
-        self._plain = [n for n in range(inputs) if n not in codes]
+        coded = {n for one in codes for n in (one if isinstance(one, range) else [one])}
+        self._plain = [n for n in range(inputs) if n not in coded]
         self._coded = list(codes)
         self.vectors = nn.ParameterList(torch.zeros(1 + n, _CODE_WIDTH) for n in codes.values())
         self.outputs = len(self._plain) + _CODE_WIDTH * len(codes)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        found = (
-            nn.functional.embedding(inputs[:, n].round().long().clamp(0, len(table) - 1), table)
-            for n, table in zip(self._coded, self.vectors, strict=True)
-        )
+        found = (_looked_up(inputs, *one) for one in zip(self._coded, self.vectors, strict=True))
         return torch.cat([inputs[:, self._plain], *(_CODE_GAIN * one for one in found)], 1)
 
 
+def _looked_up(inputs: Tensor, slots: int | range, table: Tensor) -> Tensor:
+    chosen = inputs[:, slots] if isinstance(slots, int) else inputs[:, slots.start : slots.stop]
+    numbers = chosen.round().long().clamp(0, len(table) - 1)
+    if isinstance(slots, int):
+        return nn.functional.embedding(numbers, table)
+    sums = nn.functional.embedding_bag(numbers, table, mode="sum", padding_idx=0)
+    return sums * (numbers > 0).sum(1, keepdim=True).clamp(min=1).rsqrt()
+
+
 def bottom_model(
-    inputs: int, hidden: Sequence[int], embedding: int, seed: int, codes: Mapping[int, int] = {}
+    inputs: int,
+    hidden: Sequence[int],
+    embedding: int,
+    seed: int,
+    codes: Mapping[int | range, int] = {},
 ) -> nn.Sequential:
-    """`codes` has the inputs that are a category's number, each with the count of categories."""
+    """`codes` is what `codes_in` gives."""
     if not codes:
         return perceptron([inputs, *hidden, embedding], seed)
     lookup = Lookup(inputs, codes)
@@ -129,7 +141,7 @@ class TopModel(nn.Module):
         own_inputs: int,
         seed: int,
         amounts: bool = False,
-        own_codes: Mapping[int, int] = {},
+        own_codes: Mapping[int | range, int] = {},
     ):
         super().__init__()
         self.merge = model.merge

@@ -43,7 +43,7 @@ class Linear:
         variances = _evident_variances(features, sample, owners, prior)
         variances[kinds == "codes"] *= _CODES_ALLOWANCE
         parts = [sample.folds != fold for fold in range(folds)]
-        weights = [_solve(features[part], sample.take(part), variances) for part in parts]
+        weights = [solve(features[part], sample.take(part), variances) for part in parts]
         return cls(basis, np.stack(weights))
 
     def scores(self, inputs: Floats, fold: int | None) -> Floats:
@@ -96,7 +96,7 @@ def _evident_variances(features: Any, sample: Sample, owners: Any, prior: Floats
     """MacKay's evidence updates, which find each group's penalty without a search."""
     variances, weights = prior, None
     for _ in range(_UPDATES):
-        weights = _solve(features, sample, variances, weights)
+        weights = solve(features, sample, variances, weights)
         information = (_squared(features) @ sample.loss(features @ weights)[2])[:-1]
         determined = information / (information + 1 / variances[:, None])
         sizes, counts = (np.bincount(owners, one.sum(1)) for one in (weights[:-1] ** 2, determined))
@@ -104,7 +104,7 @@ def _evident_variances(features: Any, sample: Sample, owners: Any, prior: Floats
     return variances
 
 
-def _solve(features: Any, sample: Sample, variances: Floats, first: Floats | None = None) -> Floats:
+def solve(features: Any, sample: Sample, variances: Floats, first: Floats | None = None) -> Floats:
     penalties = np.append(1 / variances, 0.1)[:, None]
     curvature = sample.loss(np.zeros((len(sample.targets), len(sample.start))))[2]
     # In these units every weight has about the same curvature, which L-BFGS needs.

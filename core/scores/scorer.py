@@ -1,11 +1,11 @@
 """One side's score: boosted trees and a linear model on its own columns, cross-fitted and blended.
 
 Inputs are rows x slots as `TableEncoder` gives them for scores: quantities as they are,
-categories by number, and NaN for no value.
+categories by number, a text as its terms' numbers, and NaN for no value.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from securesplit.core.scores.linear import Linear
 from securesplit.core.scores.objective import Floats, Ints, Objective, Sample
 from securesplit.core.scores.rows import Rows, one_of_each
 from securesplit.core.scores.trees import Trees
+from securesplit.core.scores.words import TextSlots, Words
 from securesplit.core.seeds import generator
 
 FOLDS = 5
@@ -24,7 +25,7 @@ FOLDS = 5
 _ROWS_TIMES_FOLDS = 1_000_000
 # The blend that is expected, and how firmly in nats. Early stopping flatters the trees, and
 # under noise by more than their real gain, so the labels then have less say.
-_USUAL_BLEND, _FIRMNESS = np.array([0.7, 0.3]), 20
+_USUAL_BLEND, _FIRMNESS = np.array([0.7, 0.3, 1]), 20
 # A second column is named if it has this share of the first one's effect.
 _WORTH_NAMING = 1 / 3
 _TYPICAL_ROWS, _BLENDED_SCORES = 5_000, 1_000_000
@@ -35,9 +36,11 @@ class Scorer:
     linear: Linear
     trees: Trees
     blend: Floats
+    """The weights of `linear`, `trees` and any `words`."""
     start: Floats
     typical: Floats
     """The linear effects of the average row. TreeSHAP's are relative to it already."""
+    words: Words | None = None
 
     @classmethod
     def fit(
@@ -50,10 +53,14 @@ class Scorer:
         weights: Floats | None = None,
         folds: Ints | None = None,
         rows: Ints | None = None,
+        texts: Collection[range] = (),
     ) -> tuple[Self, Floats]:
         """The scorer, and each training row's score by models that never saw its target.
-        `rows` are those of `inputs` that the targets belong to, if not all."""
-        random, trained = generator(seed, "scorer"), Rows.of(inputs, rows)
+        `rows` are those of `inputs` that the targets belong to, if not all. `texts` has the slots
+        of each text column."""
+        random, whole, slots = generator(seed, "scorer"), Rows.of(inputs, rows), TextSlots(texts)
+        trained = slots.counted_rows(whole)
+        categorical = [categorical[slot] for slot in slots.kept(len(categorical))]
         weights = np.ones(len(targets)) if weights is None else weights / weights.mean()
         basis = Basis.fit(trained, categorical, random)
         if folds is None:
@@ -63,12 +70,14 @@ class Scorer:
         sample = Sample(objective, targets, weights, folds, objective.start(targets, weights))
         linear = Linear.fit(basis, trained, sample, random)
         trees, by_trees = Trees.fit(basis, trained, sample, random)
-        held_out = np.stack([_by_fold(linear.scores, trained, folds), by_trees], 2)
+        words = Words.fit(texts, whole, sample, random) if texts else None
+        by_words = [_by_fold(words.scores, whole, folds)] if words else []
+        held_out = np.stack([_by_fold(linear.scores, trained, folds), by_trees, *by_words], 2)
         order = random.permutation(len(targets))
         typical = linear.effects(trained.take(order[:_TYPICAL_ROWS]).array()).mean(0)
         some = np.sort(order[: _BLENDED_SCORES // objective.outputs])
         blend = _blend(held_out[some], sample.take(some))
-        scorer = cls(linear, trees, blend, sample.start, typical)
+        scorer = cls(linear, trees, blend, sample.start, typical, words)
         return scorer, scorer._blended(held_out)
 
     def scores(self, inputs: Any) -> Floats:
@@ -81,7 +90,13 @@ class Scorer:
 
     def _each(self, inputs: Floats, fold: int | None) -> Floats:
         """Rows x outputs x members."""
-        return np.stack([one.scores(inputs, fold) for one in (self.linear, self.trees)], 2)
+        plain = self._slots.counted(inputs)
+        members = [one.scores(plain, fold) for one in (self.linear, self.trees)]
+        return np.stack([*members, self.words.scores(inputs, fold)] if self.words else members, 2)
+
+    @property
+    def _slots(self) -> TextSlots:
+        return self.words.slots if self.words else TextSlots(())
 
     def _blended(self, members: Floats) -> Floats:
         scores = (members * self.blend).sum(2) + self.start
@@ -90,12 +105,16 @@ class Scorer:
     def telling_columns(self, inputs: Any, columns: Sequence[int]) -> Ints:
         """Rows x outputs x NAMED_COLUMNS: the columns that most move each score the way that it
         lies from the average, or -1. `columns` gives each slot's."""
-        owners = np.eye(max(columns) + 1)[list(columns)]
+        owners = np.eye(max(columns) + 1)[np.take(columns, self._slots.kept(len(columns)))]
 
         def rank(some: Any) -> Ints:
-            effects = self.blend[0] * (self.linear.effects(some) - self.typical)
+            plain = self._slots.counted(some)
+            effects = self.blend[0] * (self.linear.effects(plain) - self.typical)
             if owners.shape[1] > 1:
-                effects += self.blend[1] * self.trees.effects(some)
+                effects += self.blend[1] * self.trees.effects(plain)
+            if self.words:
+                places = self._slots.places(len(columns))
+                effects[:, :, places] += self.blend[2] * self.words.effects(some)
             effects = (effects.reshape(-1, len(owners)) @ owners).reshape(*effects.shape[:2], -1)
             if effects.shape[1] > 1:
                 effects -= effects.mean(1, keepdims=True)
@@ -111,6 +130,7 @@ class Scorer:
 
     def state(self) -> dict[str, Any]:
         own = {"linear": self.linear.weights, "trees": self.trees.state()}
+        own["words"] = self.words and self.words.state()
         return vars(self) | own | {"basis": self.linear.basis.state()}
 
     @classmethod
@@ -118,7 +138,8 @@ class Scorer:
         basis = Basis.from_state(state["basis"])
         trees = Trees.from_state(basis, state["trees"], len(state["start"]))
         rest = (state[key] for key in ("blend", "start", "typical"))
-        return cls(Linear(basis, state["linear"]), trees, *rest)
+        words = Words.from_state(state["words"]) if state.get("words") else None
+        return replace(cls(Linear(basis, state["linear"]), trees, *rest), words=words)
 
 
 def _by_fold(score: Callable[[Floats, int], Floats], rows: Rows, folds: Ints) -> Floats:
@@ -141,14 +162,14 @@ def _each_once(work: Callable[[Any], Any], rows: Rows, outputs: int = 1) -> Any:
 
 
 def _blend(members: Floats, sample: Sample) -> Floats:
-    firmness = _FIRMNESS / sample.objective.signal**4
+    firmness, usual = _FIRMNESS / sample.objective.signal**4, _USUAL_BLEND[: members.shape[2]]
 
     def cost(blend: Floats) -> tuple[float, Floats]:
         loss, gradient, _ = sample.loss((members * blend).sum(2))
-        unusual = blend - _USUAL_BLEND
+        unusual = blend - usual
         slope = np.einsum("rom,ro->m", members, gradient) + 2 * firmness * unusual
         return loss + firmness * (unusual**2).sum(), slope
 
     return np.asarray(
-        scipy.optimize.minimize(cost, _USUAL_BLEND, jac=True, bounds=[(0.01, 4)] * 2).x
+        scipy.optimize.minimize(cost, usual, jac=True, bounds=[(0.01, 4)] * len(usual)).x
     )

@@ -58,6 +58,8 @@ class Table:
     searched: dict[tuple[str, ...], tuple[int, str] | None] = dataclasses.field(
         default_factory=dict
     )
+    # The columns of free text, as the user has named them.
+    text: tuple[str, ...] = ()
 
     @cached_property
     def numeric(self) -> frozenset[str]:
@@ -190,7 +192,7 @@ def open_table(config: TableConfig, id_setting: str = "--id") -> Table:
     columns = [name for name in table.columns if name not in ignored]
     aside = _set_aside(table, columns, {k: v for k, v in nested.items() if k not in ignored})
     kept = [name for name in columns if name not in aside]
-    return dataclasses.replace(table, columns=kept, set_aside=aside)
+    return dataclasses.replace(table, columns=kept, set_aside=aside, text=config.text)
 
 
 def read_ids(path: Path) -> list[str]:

@@ -12,7 +12,7 @@ import torch
 from securesplit.core.config.job import Job
 from securesplit.core.errors import Diverged, InputError
 from securesplit.core.inputs.features import TableFeatures, read_features
-from securesplit.core.inputs.tabular import TableEncoder
+from securesplit.core.inputs.tabular import TableEncoder, codes_in
 from securesplit.core.progress import report_progress
 from securesplit.core.storage.run_folder import RunFolder
 from securesplit.lab.local.in_process import train_in_process
@@ -92,7 +92,9 @@ def _pooled(job: Job, run: Path, tables: bool) -> dict[str, Any]:
     labels = read_labels(job.labels)
     cohort = Cohort(manifest.cohort, labels, None, manifest.seed, torch.device("cpu"))
     sides = [read_features(party) for party in job.parties.values()]
-    parts, categorical = [], []
+    parts: list[Any] = []
+    columns = []
+    codes: dict[int | range, int] = {}
     if job.labels.features:
         table = labels.table
         own = [one for name in job.labels.features for one in table.flattened(table.find(name, ""))]
@@ -104,17 +106,19 @@ def _pooled(job: Job, run: Path, tables: bool) -> dict[str, Any]:
             continue
         if tables and isinstance(features, TableFeatures):
             preprocessing = features.fit(fitted, "scores")
-            categorical += TableEncoder.from_state(preprocessing["table"]).categorical
+            columns += preprocessing["table"]["columns"]
         else:
             preprocessing = features.fit(fitted)
+            codes |= codes_in(preprocessing.get("table", {}), sum(one.shape[1] for one in parts))
         inputs = features.encode(preprocessing)[rows]
         inputs[rows < 0] = np.nan if tables else 0
         parts.append(inputs)
     cohort.own_inputs = np.hstack(parts)
     if tables:
-        cohort.own = own_scores(cohort, categorical, manifest.seed)[1]
+        pooled = TableEncoder.from_state(preprocessing["table"] | {"columns": columns})
+        cohort.own = own_scores(cohort, pooled, manifest.seed)[1]
         outputs = score_alone(model, cohort)
     else:
         cohort.own = torch.from_numpy(cohort.own_inputs)
-        outputs = network_alone(model, cohort, job.train.epochs or job.train.max_epochs)
+        outputs = network_alone(model, cohort, job.train.epochs or job.train.max_epochs, codes)
     return Tested.by(outputs, model, cohort).figures(cohort)

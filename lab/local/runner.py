@@ -12,7 +12,6 @@ from securesplit.attacks import ATTACKS, Attack, build_attack
 from securesplit.attacks.shared.guesses import Guesses
 from securesplit.attacks.shared.ledger import Ledger
 from securesplit.attacks.shared.outcome import Outcome
-from securesplit.core.config.formats import PIXELS_SUFFIX
 from securesplit.core.config.job import Job
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
@@ -54,9 +53,7 @@ def run_job(
                 cluster.start_all()
                 cluster.wait()
         if compare:
-            tables = not any(
-                one.path and one.path.suffix == PIXELS_SUFFIX for one in on_files.parties.values()
-            )
+            tables = not any(one.has_images for one in on_files.parties.values())
             Result.load(out).model_copy(
                 update={"baselines": baselines(on_files, out, tables)}
             ).save(out)
@@ -133,6 +130,12 @@ def check_files(job: Job, skipped: Collection[str] = ()) -> None:
         ]
         if table.database and not table.query:
             problems.append(f"{side} has a database and no query. Set {side}.query.")
+    images = job.dataset or job.horizontal or any(one.has_images for one in job.parties.values())
+    if job.model.architecture != "dense" and not (images or job.scores):
+        problems.append(
+            f"The model '{job.model.architecture}' needs images, and every party holds a table. "
+            "Set model.architecture to 'dense', or name a party's column of paths in 'images'."
+        )
     if problems:
         raise InputError("\n".join(problems))
 

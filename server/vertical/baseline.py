@@ -68,7 +68,7 @@ def uncapped(joint: ServerModel, cohort: Cohort, trained: Batch, *others: Batch)
 
 
 def network_alone(
-    joint: ServerModel, cohort: Cohort, epochs: int, codes: Mapping[int, int] = {}
+    joint: ServerModel, cohort: Cohort, epochs: int, codes: Mapping[int | range, int] = {}
 ) -> Outputs:
     """The same layers, trained for at most `epochs`."""
     layers, true, count = joint.job.model, cohort.true, len(cohort.train)

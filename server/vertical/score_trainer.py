@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from securesplit.core.inputs.tabular import TableEncoder
 from securesplit.core.models.additive import AdditiveTop
 from securesplit.core.progress import report_progress
 from securesplit.core.scores.objective import Floats, Objective
@@ -42,8 +43,8 @@ class ScoreTrainer(VerticalTrainer):
         report_progress("Training", 0, 1, "the partners fit their scores")
         with self.timed("model"):
             if cohort.own_inputs.shape[1] and not model.own_scorer:
-                categorical = model.own_encoder.categorical
-                model.own_scorer, cohort.own = own_scores(cohort, categorical, model.design.seed)
+                encoder = model.own_encoder
+                model.own_scorer, cohort.own = own_scores(cohort, encoder, model.design.seed)
         with self.timed("parties"):
             self.fetcher.pool.ask_ready(self._requests(), self.fetcher.patience(len(cohort.train)))
             received = self.fetcher.for_evaluation(
@@ -111,12 +112,14 @@ class ScoreTrainer(VerticalTrainer):
             self.fetcher.cohort.own = state["own"].to(self.model.device)
 
 
-def own_scores(cohort: Cohort, categorical: list[bool], seed: int) -> tuple[Scorer, torch.Tensor]:
+def own_scores(cohort: Cohort, encoder: TableEncoder, seed: int) -> tuple[Scorer, torch.Tensor]:
     """A scorer of the label holder's inputs on the true labels, and its scores of every row."""
     count, inputs = len(cohort.train), cohort.own_inputs
     targets, weights = _arrays(cohort.true.take(slice(count)))
     task = (targets, Objective(len(cohort.classes)), derive_seed(seed, "own"), weights)
-    scorer, out_of_fold = Scorer.fit(inputs[:count], categorical, *task)
+    scorer, out_of_fold = Scorer.fit(
+        inputs[:count], encoder.categorical, *task, texts=encoder.texts.values()
+    )
     scores = np.concatenate([out_of_fold, scorer.scores(inputs[count:])])
     return scorer, torch.from_numpy(scores).float().to(cohort.own.device)
 

@@ -75,6 +75,8 @@ class PartyFlags:
     resume: flags.Resume = False
     serve: flags.Serve = False
     read: flags.Read = None
+    text: flags.Text = None
+    images: flags.Images = None
     match_cache: Annotated[
         Path | None, Option(metavar="DIR", help="Keep the work of id matching here, for next time.")
     ] = None
@@ -145,6 +147,8 @@ def party_keys(given: PartyFlags) -> "PartyConfig":
         "id": given.id_column,
         "match_cache": given.match_cache,
         "label": given.label,
+        "text": given.text,
+        "images": given.images,
         "reasons": given.reasons or None,
         "max_exposure": parse_caps(given.max_exposure or []) or None,
     }
