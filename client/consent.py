@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import get_args
 
 from securesplit.client.counts import Counts
 from securesplit.core import limits
+from securesplit.core.config.events import TimeUnit
 from securesplit.core.config.job import ModelConfig, RecoveryConfig, TrainConfig
 from securesplit.core.errors import InputError, ProtocolError
 from securesplit.proto.capabilities import BLIND, PATCHES, SCORES, mismatch
@@ -115,12 +117,15 @@ def check_welcome(hello: Hello, welcome: Welcome) -> None:
     blind_fits = welcome.serving and SCORES in welcome.requires and not welcome.plain_ids
     if BLIND in welcome.requires and not blind_fits:
         raise ProtocolError("asked for blind serving of a job that cannot have it")
+    if welcome.time_unit not in ("", *get_args(TimeUnit)):
+        raise ProtocolError("sent an unknown unit of time")
     if not RUN_ID.fullmatch(welcome.run_id):
         raise ProtocolError("sent a malformed run id")
 
 
-def describe(welcome: Welcome) -> str:
-    """The job in words, for the partner to read before anything is sent."""
+def describe(welcome: Welcome, events: bool = False) -> str:
+    """The job in words, for the partner to read before anything is sent. `events` says whether
+    its table is one of events."""
     matching = "in plain text: the server sees them all" if welcome.plain_ids else "privately"
     disclosure = _DISCLOSURES.get(welcome.mode, f"Ids are matched {matching}.")
     if SCORES in welcome.requires:
@@ -143,6 +148,13 @@ def describe(welcome: Welcome) -> str:
             "Serving is blind: the client sends every row sealed, and can count the queries that "
             "open them but not read them."
         )
+    if events and welcome.time_unit:
+        disclosure += (
+            f" The client gets one time for each matched row, to the {welcome.time_unit}, counts "
+            "only earlier events, and tells the server which rows have none."
+        )
+    elif events:
+        disclosure += " The server sends no times, so every event up to the table's end counts."
     return (
         f"Run {welcome.run_id}: {task}. {disclosure}{labels} For each row asked, the client sends "
         f"{sent}."

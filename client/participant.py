@@ -11,7 +11,7 @@ from securesplit.core.errors import ProtocolError
 from securesplit.core.storage import State
 from securesplit.core.storage.checkpoints import Checkpoints, step_of
 from securesplit.proto import messages as m
-from securesplit.proto.capabilities import SUPPORTED
+from securesplit.proto.capabilities import EVENTS, SUPPORTED
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class Participant(ABC):
                 f"The client's folder belongs to run {self._run_id}, and the server has run "
                 f"{welcome.run_id}. Give the client's --out that run's folder, or a new one."
             )
-        log.info("%s", describe(welcome))
+        log.info("%s", describe(welcome, EVENTS in self._hello.supports))
         self._welcome = welcome
 
     def _require_untrained(self) -> None:

@@ -111,6 +111,7 @@ class ServingClient:
                 raise failure
             for one in going:
                 one.warn()
+            self._warn_of_old_events()
             if reload.made:
                 await self._reload(reload.take() or not self._check)
             await self._follow_lineup()
@@ -141,6 +142,13 @@ class ServingClient:
                 log.info("No longer serving the model in %s.", key)
                 for connection in self._models.pop(key)[1]:
                     connection.close()
+
+    def _warn_of_old_events(self) -> None:
+        """Once a day, since the words count the days."""
+        for file, _ in self._models.values():
+            if (stale := file.rows.party.staleness()) and stale not in self._said:
+                self._said.add(stale)
+                log.warning("%s Export them again, and send SIGHUP.", stale)
 
     def _go_on_after(self, error: SecureSplitError) -> None:
         if not self._models:

@@ -13,6 +13,8 @@ PROOFS = "proofs"
 SUPPORTED = (SCORES, PATCHES, FISHER, BLIND, PROOFS)
 # Never required: a party lists it only if its owner lets it name columns.
 REASONS = "reasons"
+# Never required: a party lists it only if it holds events, and so asks for its rows' times.
+EVENTS = "events"
 
 
 def mismatch(hello: Hello, welcome: Welcome) -> str | None:

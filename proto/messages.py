@@ -51,6 +51,7 @@ class Welcome:
     requires: tuple[str, ...] = ()
     label_epsilon: float = 0
     job_format: int = 0
+    time_unit: str = ""
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,16 @@ class Matched:
 @dataclass(frozen=True)
 class Prove:
     proofs: Array
+
+
+@dataclass(frozen=True)
+class Cutoffs:
+    times: Array
+
+
+@dataclass(frozen=True)
+class Eventless:
+    rows: Array
 
 
 @dataclass(frozen=True)
@@ -276,11 +287,11 @@ class Complete:
 
 Notice = Welcome | Gradient | PackedGradient | KeepBest | UseBest | Goodbye | Deliver | Prove
 _RoundRequest = Describe | Agree | Begin | Load | Output | Collect | Complete
-_RowRequest = Roster | Embed | Fit | Explain | ListRecords
+_RowRequest = Cutoffs | Roster | Embed | Fit | Explain | ListRecords
 Request = ListIds | Match | _RowRequest | Checkpoint | Restore | Finish | Ping | _RoundRequest
 FromServer = Notice | Request
 _RoundAnswer = Description | Sealed | Loaded | Slope | Tally
-_RowAnswer = Embedding | PackedEmbedding | Reasons | Records
+_RowAnswer = Eventless | Embedding | PackedEmbedding | Reasons | Records
 FromParty = Hello | Ready | IdList | Matched | _RowAnswer | Leave | _RoundAnswer
 Message = FromServer | FromParty
 
@@ -288,6 +299,7 @@ Message = FromServer | FromParty
 TENSOR_FIELDS: dict[str, tuple[np.dtype[Any], int]] = {
     "block": (np.dtype("<f4"), 2),
     "rows": (np.dtype("<u4"), 1),
+    "times": (np.dtype("<u4"), 2),
     "codes": (np.dtype("<u4"), 2),
     "packed": (np.dtype("u1"), 2),
     "points": (np.dtype("u1"), 2),

@@ -130,6 +130,7 @@ class PartyFrame(_message.Message):
     PACKED_EMBEDDING_FIELD_NUMBER: _builtins.int
     REASONS_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
+    EVENTLESS_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     @_builtins.property
     def hello(self) -> Global___Hello: ...
@@ -159,6 +160,8 @@ class PartyFrame(_message.Message):
     def reasons(self) -> Global___Reasons: ...
     @_builtins.property
     def records(self) -> Global___Records: ...
+    @_builtins.property
+    def eventless(self) -> Global___Eventless: ...
     def __init__(
         self,
         *,
@@ -177,12 +180,13 @@ class PartyFrame(_message.Message):
         packed_embedding: Global___PackedEmbedding | None = ...,
         reasons: Global___Reasons | None = ...,
         records: Global___Records | None = ...,
+        eventless: Global___Eventless | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "reasons", b"reasons", "records", b"records", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "eventless", b"eventless", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "reasons", b"reasons", "records", b"records", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "reasons", b"reasons", "records", b"records", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "eventless", b"eventless", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "reasons", b"reasons", "records", b"records", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "hello", "ready", "id_list", "matched", "embedding", "leave", "description", "sealed", "loaded", "slope", "tally", "packed_embedding", "reasons", "records"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "hello", "ready", "id_list", "matched", "embedding", "leave", "description", "sealed", "loaded", "slope", "tally", "packed_embedding", "reasons", "records", "eventless"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -219,6 +223,7 @@ class ServerFrame(_message.Message):
     EXPLAIN_FIELD_NUMBER: _builtins.int
     LIST_RECORDS_FIELD_NUMBER: _builtins.int
     PROVE_FIELD_NUMBER: _builtins.int
+    CUTOFFS_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     @_builtins.property
     def welcome(self) -> Global___Welcome:
@@ -284,6 +289,10 @@ class ServerFrame(_message.Message):
     def prove(self) -> Global___Prove:
         """A notice."""
 
+    @_builtins.property
+    def cutoffs(self) -> Global___Cutoffs:
+        """A request, for a party that supports "events"."""
+
     def __init__(
         self,
         *,
@@ -314,12 +323,13 @@ class ServerFrame(_message.Message):
         explain: Global___Explain | None = ...,
         list_records: Global___ListRecords | None = ...,
         prove: Global___Prove | None = ...,
+        cutoffs: Global___Cutoffs | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "deliver", b"deliver", "describe", b"describe", "embed", b"embed", "explain", b"explain", "finish", b"finish", "fit", b"fit", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "list_records", b"list_records", "load", b"load", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "prove", b"prove", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "cutoffs", b"cutoffs", "deliver", b"deliver", "describe", b"describe", "embed", b"embed", "explain", b"explain", "finish", b"finish", "fit", b"fit", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "list_records", b"list_records", "load", b"load", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "prove", b"prove", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "deliver", b"deliver", "describe", b"describe", "embed", b"embed", "explain", b"explain", "finish", b"finish", "fit", b"fit", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "list_records", b"list_records", "load", b"load", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "prove", b"prove", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "cutoffs", b"cutoffs", "deliver", b"deliver", "describe", b"describe", "embed", b"embed", "explain", b"explain", "finish", b"finish", "fit", b"fit", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "list_records", b"list_records", "load", b"load", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "prove", b"prove", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "welcome", "gradient", "keep_best", "use_best", "goodbye", "list_ids", "match", "roster", "embed", "checkpoint", "restore", "finish", "ping", "deliver", "describe", "agree", "begin", "load", "output", "collect", "complete", "packed_gradient", "fit", "explain", "list_records", "prove"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "welcome", "gradient", "keep_best", "use_best", "goodbye", "list_ids", "match", "roster", "embed", "checkpoint", "restore", "finish", "ping", "deliver", "describe", "agree", "begin", "load", "output", "collect", "complete", "packed_gradient", "fit", "explain", "list_records", "prove", "cutoffs"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -416,6 +426,7 @@ class Welcome(_message.Message):
     REQUIRES_FIELD_NUMBER: _builtins.int
     LABEL_EPSILON_FIELD_NUMBER: _builtins.int
     JOB_FORMAT_FIELD_NUMBER: _builtins.int
+    TIME_UNIT_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     run_id: _builtins.str
     serving: _builtins.bool
@@ -441,6 +452,10 @@ class Welcome(_message.Message):
     """All that the party learns of a label is differentially private at this level; 0 if it is not."""
     job_format: _builtins.int
     """The job's format, by which a party may choose how to encode its columns; 0 if it is not said."""
+    time_unit: _builtins.str
+    """If a party that supports "events" gets Cutoffs, what they are rounded down to: "second",
+    "minute", "hour", "day", "week" or "month". Otherwise empty.
+    """
     @_builtins.property
     def hidden(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The suggested hidden layers of the bottom model."""
@@ -473,10 +488,11 @@ class Welcome(_message.Message):
         requires: _abc.Iterable[_builtins.str] | None = ...,
         label_epsilon: _builtins.float = ...,
         job_format: _builtins.int = ...,
+        time_unit: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregator", b"aggregator", "architecture", b"architecture", "embedding", b"embedding", "epochs", b"epochs", "hidden", b"hidden", "job_format", b"job_format", "label_epsilon", b"label_epsilon", "learning_rate", b"learning_rate", "mode", b"mode", "plain_ids", b"plain_ids", "protocol", b"protocol", "requires", b"requires", "run_id", b"run_id", "serving", b"serving", "silence_seconds", b"silence_seconds", "step_seconds", b"step_seconds", "top", b"top"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregator", b"aggregator", "architecture", b"architecture", "embedding", b"embedding", "epochs", b"epochs", "hidden", b"hidden", "job_format", b"job_format", "label_epsilon", b"label_epsilon", "learning_rate", b"learning_rate", "mode", b"mode", "plain_ids", b"plain_ids", "protocol", b"protocol", "requires", b"requires", "run_id", b"run_id", "serving", b"serving", "silence_seconds", b"silence_seconds", "step_seconds", b"step_seconds", "time_unit", b"time_unit", "top", b"top"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -606,6 +622,55 @@ class Prove(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Prove: _TypeAlias = Prove  # noqa: Y015
+
+@_typing.final
+class Cutoffs(_message.Message):
+    """Before a Roster, if Welcome has a `time_unit`: the rows that the run may use, each with the time
+    before which its events count. A later Cutoffs replaces the rows, and may change no row's time.
+    Answered with Eventless.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def times(self) -> Global___Tensor:
+        """uint32, n x 2: a position in the catalog, and seconds since 1970 in UTC."""
+
+    def __init__(
+        self,
+        *,
+        times: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["times", b"times"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["times", b"times"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cutoffs: _TypeAlias = Cutoffs  # noqa: Y015
+
+@_typing.final
+class Eventless(_message.Message):
+    """The `rows` (uint32) of a Cutoffs that have no earlier event. The party does not hold them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def rows(self) -> Global___Tensor: ...
+    def __init__(
+        self,
+        *,
+        rows: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Eventless: _TypeAlias = Eventless  # noqa: Y015
 
 @_typing.final
 class Roster(_message.Message):

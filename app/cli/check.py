@@ -22,17 +22,23 @@ def check(
     read: flags.Read = None,
     text: flags.Text = None,
     images: flags.Images = None,
+    events: flags.Events = None,
+    windows: flags.Windows = None,
+    time_zone: flags.TimeZone = None,
 ) -> None:
     """Show how each column of a table will be read, and what is wrong. Nothing is sent."""
     with showing_logs(verbose=False):
+        from securesplit.core.config.loader import load_party
         from securesplit.core.config.read_options import ReadOptions
-        from securesplit.core.config.table import TableConfig
         from securesplit.core.inputs.checking import check_table
+        from securesplit.core.inputs.features import read_events
         from securesplit.core.tables.table import open_table
 
         keys = {"path": file, "id": id_column, "text": text or ()}
-        config = TableConfig.parse(keys | {"read": ReadOptions.from_flags(read or [])}, "The flags")
-        checked = check_table(table := open_table(config), label, images)
+        keys |= {"read": ReadOptions.from_flags(read or [])}
+        own = load_party(None, keys | flags.event_keys(events, windows, time_zone))
+        table = read_events(own).table if own.events else open_table(own)
+        checked = check_table(table, label, images)
     grid = Table("Column", "Read as", "Empty", "Values", box=box.SIMPLE_HEAD, show_edge=False)
     grid.columns[2].justify = "right"
     for column in grid.columns:

@@ -45,6 +45,18 @@ Text = Annotated[
 Images = Annotated[
     str | None, Option(metavar="COL", help="The column with the path of each row's image.")
 ]
+Events = Annotated[
+    str | None,
+    Option(metavar="COL", help="The table has many rows an id, and this column has their times."),
+]
+Windows = Annotated[
+    str | None,
+    Option(metavar="DAYS,...", help="The windows for --events.", show_default="7,30,90,365"),
+]
+TimeZone = Annotated[
+    str | None,
+    Option(metavar="ZONE", help="The zone of --events that name none.", show_default="UTC"),
+]
 Resume = Annotated[
     bool, Option("--resume", help="Continue the run in --out, or begin it if there is none.")
 ]
@@ -63,6 +75,11 @@ Seed = Annotated[
     Option(min=0, help="Fix this side's randomness. For experiments: it is meant to be secret."),
 ]
 Logs = Annotated[LogFormat, Option(help="The form of the log on standard error.")]
+
+
+def event_keys(time: str | None, windows: str | None, zone: str | None) -> dict[str, object]:
+    keys = {"time": time, "windows": windows and windows.split(","), "time_zone": zone}
+    return {f"events.{key}": value for key, value in keys.items() if value is not None}
 
 
 def require_free_page(out: Path, inputs: list[Path], overwrite: bool, flag: str = "--out") -> Path:

@@ -9,7 +9,8 @@ from securesplit.client.privacy.attackers import recoverable
 from securesplit.client.privacy.truth import Truth
 from securesplit.core.config.job import EVERY_COLUMN
 from securesplit.core.errors import InputError
-from securesplit.core.inputs.features import Features, TableFeatures
+from securesplit.core.inputs.features import EventFeatures, Features, TableFeatures
+from securesplit.core.tables.events.measures import is_measure_of
 from securesplit.core.tables.table import listing
 
 Caps = Mapping[str, float]
@@ -71,13 +72,18 @@ def caps_for(features: Features, given: Caps) -> dict[str, float]:
     caps: dict[str, float] = {}
     for name, cap in given.items():
         if name != EVERY_COLUMN:
-            name = features.table.find(name, "Correct the cap on exposure")
+            table = (
+                features.events.source if isinstance(features, EventFeatures) else features.table
+            )
+            name = table.find(name, "Correct the cap on exposure")
         caps[name] = min(cap, caps.get(name, 1))
     return caps
 
 
 def cap_of(caps: Caps, name: str) -> float:
-    return caps.get(name, caps.get(EVERY_COLUMN, 1))
+    """A cap on a column of events holds for each of its measures."""
+    named = [cap for column, cap in caps.items() if name == column or is_measure_of(name, column)]
+    return min(named, default=caps.get(EVERY_COLUMN, 1))
 
 
 def require_within(stored: Caps, given: Caps) -> None:
@@ -92,7 +98,13 @@ def require_within(stored: Caps, given: Caps) -> None:
 def targets_of(caps: Caps, truth: Truth) -> tuple[dict[str, float], list[str]]:
     """The figure to stay under for each capped column, and the capped inputs that have to be
     left out since they cannot be measured."""
-    if unknown := [name for name in caps if name not in (*truth.columns, EVERY_COLUMN)]:
+    unknown = [
+        name
+        for name in caps
+        if name not in (*truth.columns, EVERY_COLUMN)
+        if not any(is_measure_of(one, name) for one in (*truth.columns, *truth.unmeasured))
+    ]
+    if unknown:
         raise InputError(
             f"The exposure of {listing(unknown)} cannot be measured: it is the id or free text, "
             "or too few rows differ. Remove its cap, and leave it out with the read option ignore."

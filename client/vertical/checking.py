@@ -1,5 +1,6 @@
 """A serving party, with what is wrong with its file."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from securesplit.client.hook import Hook
@@ -22,8 +23,13 @@ class CheckedParty:
         return self.party.ids
 
 
-def checked_party(settings: PartySettings, hook: Hook, check: bool = True) -> CheckedParty:
-    features = read_features(settings.own, settings.id_setting)
+def checked_party(
+    settings: PartySettings,
+    hook: Hook,
+    check: bool = True,
+    cutoffs: Mapping[str, float] | None = None,
+) -> CheckedParty:
+    features = read_features(settings.own, settings.id_setting, cutoffs)
     party = VerticalParty(settings, hook, features)
     if not (check and isinstance(features, TableFeatures)):
         return CheckedParty(party, {})

@@ -11,11 +11,12 @@ from securesplit.client.privacy.attackers import recoverable, standardised
 from securesplit.client.privacy.cap import Measures, cap_of, caps_for, targets_of
 from securesplit.client.privacy.truth import Truth
 from securesplit.client.settings import PartySettings
+from securesplit.client.vertical.cutoffs import as_trained
 from securesplit.client.vertical.kinds import build_model
 from securesplit.client.vertical.model import FinishedParty, PartyDesign, new_design
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
-from securesplit.core.inputs.features import TableFeatures, read_features
+from securesplit.core.inputs.features import EventFeatures, TableFeatures, read_features
 from securesplit.core.inputs.tabular import TableEncoder
 from securesplit.core.seeds import fresh_seed, generator
 from securesplit.proto.messages import Welcome
@@ -41,6 +42,8 @@ def audit(
     _require_few(stored, most_columns)
     config = stored.source.at(data) if isinstance(data, Path) else data
     features = _table(config, "its header, as in training,")
+    if isinstance(features, EventFeatures):
+        features = as_trained(features, folder)
     model = build_model(stored, features, Hook(), folder)
     model.load_state(dict(stored))
     model.explained = reasons or stored.explained

@@ -20,7 +20,7 @@ from securesplit.client.privacy import inputs as capped_inputs
 from securesplit.client.privacy.cap import Caps, Measures
 from securesplit.client.vertical.matched import Matches, StoredRows
 from securesplit.core.config.job import Device, ModelKind
-from securesplit.core.inputs.features import Features, TableFeatures
+from securesplit.core.inputs.features import EventFeatures, Features, TableFeatures
 from securesplit.core.inputs.profile import Profile
 from securesplit.core.inputs.tabular import TableEncoder, style_for
 from securesplit.core.scores.objective import Ints
@@ -45,6 +45,8 @@ class PartyDesign(Design):
     """What the architecture of that name has fitted."""
     fingerprint: str = ""
     matches: Matches = Matches()
+    cutoffs: StoredRows | None = None
+    """Those of a table of events, for each of its ids."""
     caps: dict[str, float] = Field({})
     measures: Measures | None = None
     """What meets the caps. A score has them only once it is fitted."""
@@ -72,6 +74,7 @@ def new_design(
         # A release without caps refuses the newer style, and so never serves without the noise.
         fitted = features.fit(rows, style_for(kind, 2 if caps else welcome.job_format))
         own |= {"kind": kind, "preprocessing": fitted, "caps": caps}
+        own["cutoffs"] = features.cutoffs if isinstance(features, EventFeatures) else None
         if caps and kind == "network":
             measures = capped_inputs.plan(features.table, fitted["table"], rows, seed, caps)
             log.info("The client caps its exposure. %s", " ".join(measures.described()))
@@ -188,7 +191,7 @@ class PartyModel(ABC):
     def save_model(self, source: Source) -> None:
         self.sender.finish()
         design = dict(self.design) | {"train_rows": np.empty(0, np.int64)}
-        del design["matches"]
+        del design["matches"], design["cutoffs"]
         design |= {"measures": self.measures, "explained": self.explained}
         weights, hook = self.weights(), self.sender.state()
         if isinstance(self.features, TableFeatures):

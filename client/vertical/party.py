@@ -8,6 +8,7 @@ from securesplit.client.privacy.cap import caps_for, require_within
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.blind import OwnRecords
 from securesplit.client.vertical.catalog import OwnCatalog
+from securesplit.client.vertical.cutoffs import OwnCutoffs
 from securesplit.client.vertical.kinds import build_model, prepare
 from securesplit.client.vertical.matched import AskedRows, Matches
 from securesplit.client.vertical.model import (
@@ -22,13 +23,13 @@ from securesplit.client.vertical.scores import ScoreModel
 from securesplit.core import limits
 from securesplit.core.crypto.cache import MatchCache
 from securesplit.core.errors import Diverged, ProtocolError
-from securesplit.core.inputs.features import Features, read_features
+from securesplit.core.inputs.features import EventFeatures, Features, read_features
 from securesplit.core.progress import report_progress
 from securesplit.core.scores.objective import Ints
 from securesplit.core.seeds import fresh_seed
 from securesplit.core.storage import State
 from securesplit.proto import messages as m
-from securesplit.proto.capabilities import BLIND, REASONS
+from securesplit.proto.capabilities import BLIND, EVENTS, REASONS
 from securesplit.proto.packing import PACKED, pack
 
 
@@ -39,13 +40,18 @@ class VerticalParty(Participant):
         self, settings: PartySettings, hook: Hook, features: Features | None = None
     ) -> None:
         """`features` stand for the file in `settings`, if it has been read already."""
-        offers = (REASONS,) if settings.own.reasons else ()
+        offers = (REASONS,) * settings.own.reasons + (EVENTS,) * bool(settings.own.events)
         super().__init__(
             settings.name, settings.folder, settings.consent, "vertical", settings.serving, offers
         )
         self.settings = settings
         self._hook = hook
         self._features = features or read_features(settings.own, settings.id_setting)
+        self.ids = self._features.ids
+        """Those of the catalog. In training on events, the features are of fewer."""
+        self._cutoffs: OwnCutoffs | None = None
+        if isinstance(self._features, EventFeatures) and not settings.serving:
+            self._cutoffs = OwnCutoffs(self._features.events, settings)
         self._model: PartyModel | None = None
         self._awaiting: tuple[m.Embed, Ints, int] | None = None
         """The request, rows and width of the block whose gradient is due."""
@@ -74,6 +80,8 @@ class VerticalParty(Participant):
             return
         stored = settings.stored(FinishedParty if settings.serving else PartyDesign)
         require_within(stored.caps, self._caps)
+        if self._cutoffs and stored.cutoffs is not None:
+            self._features = self._cutoffs.resumed(stored.cutoffs)
         self._caps, self._model = stored.caps, self._model_for(stored)
         if settings.serving:
             self._model.load_state(dict(stored))
@@ -84,9 +92,12 @@ class VerticalParty(Participant):
     def _model_for(self, design: PartyDesign) -> PartyModel:
         return build_model(design, self._features, self._hook, self.folder, self.settings.device)
 
-    @property
-    def ids(self) -> list[str]:
-        return self._features.ids
+    def staleness(self) -> str | None:
+        """What there is to say of answers that come from old events."""
+        return self._features.staleness() if isinstance(self._features, EventFeatures) else None
+
+    def _in_features(self, rows: Ints) -> Ints:
+        return self._cutoffs.in_features(rows) if self._cutoffs else rows
 
     @property
     def _run_id(self) -> str:
@@ -127,6 +138,10 @@ class VerticalParty(Participant):
             case m.Prove(proofs) if not welcome.serving:
                 self._proved = self._catalog.proved(proofs)
                 return None
+            case m.Cutoffs(times) if self._cutoffs and welcome.time_unit:
+                self._require_untrained()
+                asked = AskedRows(self._matches(welcome), len(self.ids))
+                return self._cutoffs.answer(times, self._catalog, asked)
             case m.Roster(rows) if not welcome.serving:
                 self._begin(welcome, self._catalog.rows(rows))
                 return m.Ready()
@@ -161,6 +176,7 @@ class VerticalParty(Participant):
         match message:
             case m.Fit() if isinstance(model, ScoreModel):
                 listed = self._catalog.order
+                listed = self._cutoffs.places[listed] if self._cutoffs else listed
                 model.fit(message, listed[np.isin(listed, model.design.train_rows)])
             case m.Gradient() | m.PackedGradient() if self._awaiting and isinstance(
                 model, GradientModel
@@ -191,6 +207,9 @@ class VerticalParty(Participant):
         self._require_untrained()
         matches = self._matches(welcome)
         (asked := AskedRows(matches, len(self.ids))).admit(train_rows)
+        if self._cutoffs:
+            self._features = self._cutoffs.begun(timed=bool(welcome.time_unit))
+        train_rows = self._in_features(train_rows)
         design = new_design(self.name, welcome, self._features, train_rows, self._seed, self._caps)
         self._model = self._model_for(design.model_copy(update={"matches": matches}))
         self._asked = asked
@@ -210,6 +229,7 @@ class VerticalParty(Participant):
         scores = isinstance(model, ScoreModel)
         self._consent.check_request(count, width, None if scores else model.design.hidden)
         self._asked.admit(rows := self._catalog.rows(request.rows))
+        rows = self._in_features(rows)
         self.settings.consent.count_people(self._features.ids[row] for row in rows.tolist())
         self._awaiting, self._step = None, request.step
         details: dict[str, object] = {"rows": count, "width": width}

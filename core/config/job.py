@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from securesplit.core import limits
 from securesplit.core.config.decision import DecisionConfig, PrivacyConfig
+from securesplit.core.config.events import EventsConfig, TimeUnit, Zone
 from securesplit.core.config.formats import NEWEST, PIXELS_SUFFIX, with_defaults
 from securesplit.core.config.read_options import Words
 from securesplit.core.config.table import TableConfig
@@ -59,6 +60,9 @@ class LabelsConfig(TableConfig):
     positive: str | None = None
     weight: str | None = None
     group: Words = ()
+    time: str | None = None
+    time_unit: TimeUnit = "second"
+    time_zone: Zone | None = None
 
     @field_validator("positive", mode="before")
     @classmethod
@@ -75,11 +79,18 @@ class LabelsConfig(TableConfig):
             )
         return self
 
+    @model_validator(mode="after")
+    def _times_have_a_column(self) -> Self:
+        if not self.time and (self.time_zone or self.time_unit != "second"):
+            raise ValueError("time_unit and time_zone are those of a column. Set labels.time.")
+        return self
+
 
 class PartyConfig(TableConfig):
     label: str | None = None
     images: str | None = None
     reasons: bool = True
+    events: EventsConfig | None = None
     max_exposure: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field({})
 
     @field_validator("max_exposure", mode="before")
@@ -93,6 +104,11 @@ class PartyConfig(TableConfig):
     def _images_or_columns(self) -> Self:
         if self.images and self.text:
             raise ValueError("a party has images or columns. Give 'text' to a second party.")
+        if self.events and (self.images or self.text):
+            raise ValueError(
+                "events are reduced to numbers and categories. Give 'text' or 'images' to a "
+                "second party, with one row for each id."
+            )
         return self
 
     @property
@@ -100,7 +116,8 @@ class PartyConfig(TableConfig):
         return bool(self.images or (self.path and self.path.suffix == PIXELS_SUFFIX))
 
     def reading(self) -> dict[str, Any]:
-        return super().reading() | self.model_dump(include={"images"}, exclude_defaults=True)
+        own = self.model_dump(mode="json", include={"images", "events"}, exclude_none=True)
+        return super().reading() | own
 
 
 class DatasetConfig(Options):
@@ -253,6 +270,7 @@ class Job(Options):
             wrong, partition = [*labels, *filter(self._is_set, ["train.round_steps"])], "dirichlet"
         else:
             caps = [f"parties.{n}.max_exposure" for n, p in self.parties.items() if p.max_exposure]
+            caps += [f"parties.{n}.events" for n, p in self.parties.items() if p.events]
             wrong, partition = [*caps, *filter(self._is_set, _VERTICAL_KEYS)], "strips"
         if wrong:
             raise ValueError(

@@ -5,7 +5,10 @@ Only what concerns pixels imports PyTorch, and only once it is called.
 
 import hashlib
 import logging
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +22,9 @@ from securesplit.core.errors import InputError
 from securesplit.core.inputs.tabular import Style, TableEncoder
 from securesplit.core.storage import State
 from securesplit.core.storage.state import load_state, save_state
+from securesplit.core.tables.events.measures import Plan
+from securesplit.core.tables.events.reduction import Events
+from securesplit.core.tables.events.times import DAY, Seconds, shown
 from securesplit.core.tables.table import Table, open_table
 
 if TYPE_CHECKING:
@@ -89,9 +95,56 @@ class TableFeatures(Features):
                 f"The model was trained on images, and {self.table.path} is a table. If a column "
                 "has their paths, name it in the key images (--images)."
             )
+        self._follow(preprocessing.get("events"))
         encoder = TableEncoder.from_state(preprocessing["table"])
         log.info("%s: %s", self.table.path, encoder.summary())
         return encoder.encode(self.table)
+
+    def _follow(self, plan: State | None) -> None:
+        if plan:
+            raise InputError(
+                f"The model was trained on events. Give --events with the column of their times in "
+                f"{self.table.path}, as in training."
+            )
+
+
+class EventFeatures(TableFeatures):
+    """Events as of some cut-offs, by default the table's end. `table` has the measures of the
+    plan that was last fitted or encoded with, or else those that all its rows call for."""
+
+    def __init__(self, events: Events, cutoffs: Seconds | None = None) -> None:
+        self.events = events
+        self.cutoffs = np.full(len(events.ids), events.end) if cutoffs is None else cutoffs
+        self.held = events.held(self.cutoffs)
+        self.ids = [events.ids[place] for place in self.held.tolist()]
+        self._plan: State | None = None
+
+    @cached_property
+    def table(self) -> Table:  # type: ignore[override]
+        return self.events.reduced(self.cutoffs, self.events.plan(self.cutoffs))
+
+    def fit(self, rows: NDArray[Any], style: Style = "network") -> State:
+        own = np.full(len(self.cutoffs), np.nan)
+        own[self.held[rows]] = self.cutoffs[self.held[rows]]
+        self._follow(plan := self.events.plan(own).model_dump(mode="json"))
+        return super().fit(rows, style) | {"events": plan}
+
+    def _follow(self, plan: State | None) -> None:
+        if not plan:
+            raise InputError("The model was trained on one row an id. Leave out --events.")
+        if plan != self._plan:
+            stored = Plan.parse(plan, "The stored model, which may need a newer SecureSplit")
+            self.table, self._plan = self.events.reduced(self.cutoffs, stored), plan
+
+    def staleness(self) -> str | None:
+        """A warning once the table's end is further back than its shortest window is long."""
+        days, events = int((time.time() - self.events.end) // DAY), self.events
+        if days < (self._plan["windows"] if self._plan else events.config.windows)[0]:
+            return None
+        return (
+            f"The events in {events.source.path} end {days:,} days ago, at {shown(events.end)}, "
+            "and the answers are as of then."
+        )
 
 
 class PixelFeatures(Features):
@@ -137,12 +190,30 @@ def write_pixels(
     save_state(path, "pixel file", {"ids": ids, "pixels": pixels, **where})
 
 
-def read_features(config: TableConfig, id_setting: str = "--id") -> Features:
+def read_features(
+    config: TableConfig, id_setting: str = "--id", cutoffs: Mapping[str, float] | None = None
+) -> Features:
+    """`cutoffs` are by id, and matter to events alone."""
     if config.path and config.path.suffix == PIXELS_SUFFIX:
         return PixelFeatures(config.path)
+    if isinstance(config, PartyConfig) and config.events:
+        return read_events(config, id_setting, cutoffs)
     table = open_table(config, id_setting)
     if isinstance(config, PartyConfig) and config.images:
         from securesplit.core.inputs.image_column import ImageColumn
 
         return ImageColumn(table, config.images)
     return TableFeatures(table)
+
+
+def read_events(
+    config: PartyConfig, id_setting: str = "--id", cutoffs: Mapping[str, float] | None = None
+) -> EventFeatures:
+    assert config.events
+    named = config.model_copy(update={"id": config.id or "id"})
+    events = Events(open_table(named, id_setting, repeats=True), config.events)
+    features = EventFeatures(events, None if cutoffs is None else events.cutoffs(cutoffs))
+    if not features.ids:
+        when = "the past" if cutoffs is None else "the time before its id's labels.time"
+        raise InputError(f"{config} has no event in {when}. Check its ids and its times.")
+    return features

@@ -141,8 +141,9 @@ def read_table(
     return open_table(TableConfig(path=path, id=id_column, read=options), id_setting)
 
 
-def open_table(config: TableConfig, id_setting: str = "--id") -> Table:
-    """Read a table with one row an id. `id_setting` is what messages tell the user to change.
+def open_table(config: TableConfig, id_setting: str = "--id", repeats: bool = False) -> Table:
+    """Read a table with one row an id, unless it `repeats` them as one of events does.
+    `id_setting` is what messages tell the user to change.
 
     With no id named, the ids are in the column called `id`, or else the rows are numbered.
     """
@@ -166,12 +167,13 @@ def open_table(config: TableConfig, id_setting: str = "--id") -> Table:
         table.ids.pop()
         table.database.execute("DELETE FROM cells WHERE rowid = ?", [len(table.ids)])
     _check_ids(table, fix)
-    if len(set(table.ids)) < len(table.ids):
+    if not repeats and len(set(table.ids)) < len(table.ids):
         first: dict[str, int] = {}
         row = next(row for row, id_ in enumerate(table.ids) if first.setdefault(id_, row) != row)
         raise InputError(
             f"{path} has the id {table.ids[row]!r} on {table.place(first[table.ids[row]])} and on "
-            f"{table.place(row)}. Keep one row for each id, or check {id_setting}."
+            f"{table.place(row)}. Keep one row for each id, or check {id_setting}. A partner's "
+            "table of events needs the key events, or --events."
         )
     sql = f"SELECT count(*) FROM one WHERE regexp_full_match({_id_sql(table)}, $pattern)"
     if respelled := table.query(table.id_column, sql, pattern=_RESPELLED)[0][0]:

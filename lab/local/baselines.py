@@ -22,7 +22,7 @@ from securesplit.server.training.result import read_result
 from securesplit.server.vertical.baseline import network_alone, score_alone
 from securesplit.server.vertical.cohort import ChosenRows, Cohort
 from securesplit.server.vertical.figures import Tested
-from securesplit.server.vertical.labels import read_labels
+from securesplit.server.vertical.labels import cutoffs_by_id, read_labels
 from securesplit.server.vertical.score_trainer import own_scores
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,8 @@ def _pooled(job: Job, run: Path, tables: bool) -> dict[str, Any]:
     assert job.labels and manifest.cohort
     labels = read_labels(job.labels)
     cohort = Cohort(manifest.cohort, labels, None, manifest.seed, torch.device("cpu"))
-    sides = [read_features(party) for party in job.parties.values()]
+    cutoffs = cutoffs_by_id(job.labels, labels.table, labels.targets >= 0)
+    sides = [read_features(party, cutoffs=cutoffs) for party in job.parties.values()]
     parts: list[Any] = []
     columns = []
     codes: dict[int | range, int] = {}

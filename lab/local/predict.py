@@ -20,13 +20,14 @@ from securesplit.client.vertical.checking import checked_party
 from securesplit.client.vertical.model import FinishedParty
 from securesplit.client.vertical.party import VerticalParty
 from securesplit.core import limits
-from securesplit.core.config.job import LABEL_HOLDER, Job
+from securesplit.core.config.job import LABEL_HOLDER, Job, LabelsConfig
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError, RunError
 from securesplit.core.files import write_atomically
 from securesplit.core.predictions import Prediction
 from securesplit.core.reloading import warn_of
 from securesplit.core.storage.run_folder import RunFolder
+from securesplit.core.tables.table import alike_names, open_table
 from securesplit.core.tasks.warnings import GUESSING, NEVER, weak_model
 from securesplit.lab.local.folders import party_folder
 from securesplit.lab.local.in_process import connect
@@ -41,6 +42,7 @@ from securesplit.server.serving.own_columns import OwnColumns
 from securesplit.server.serving.rows import Rows, cuts
 from securesplit.server.stopping import StopRequest
 from securesplit.server.training.result import Result
+from securesplit.server.vertical.labels import cutoffs_by_id
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +62,9 @@ def predict_locally(
     job = model.job.model_copy(update={"matching": "plain", "serving": serving})
     assert job.labels
     parties = [name for name in model.parties if name not in model.absent]
-    _check_names(files, parties + ([LABEL_HOLDER] if job.labels.features else []), model.absent)
+    needed = parties + ([LABEL_HOLDER] if job.labels.features else [])
+    _check_names(files, needed, (*model.absent, *[LABEL_HOLDER] * bool(job.labels.time)))
+    cutoffs = _cutoffs(job.labels, files[LABEL_HOLDER]) if LABEL_HOLDER in files else None
     own = OwnColumns(model.design.own, job.labels)
     if job.labels.features:
         own.load(files[LABEL_HOLDER])
@@ -71,16 +75,26 @@ def predict_locally(
     pool = PartyPool(model.parties, job.model.embedding, seconds, _fail, StopRequest())
     ids: dict[str, None] = {}
     for name in parties:
-        party = _serving_party(run, name, files[name], job.parties[name].reasons)
+        party = _serving_party(run, name, files[name], job.parties[name].reasons, cutoffs)
         pool.add(connect(party, admission))
         ids |= dict.fromkeys(party.ids)
-    wanted = list(ids | dict.fromkeys(own.ids))
+    wanted = list(ids | dict.fromkeys(cutoffs or own.ids))
     _fill(rows := Rows.empty(model, wanted, *own.inputs(wanted, {})), pool, job.scores)
     answerer = Answerer(model, monitor)
     batch = answerer.batch(rows)
     for drift in model.assess(batch).get("drifting", []):
         log.warning("The data of %s has drifted since training.", drift["party"])
     return model.classes, answerer.answer(rows, batch, answerer.broken(rows, batch))
+
+
+def _cutoffs(labels: LabelsConfig, rows: Path | TableConfig) -> dict[str, float] | None:
+    """The label holder's own columns may come without times."""
+    if not labels.time:
+        return None
+    table = open_table(labels.at(rows), "labels.id")
+    if labels.features and not alike_names(table.columns, labels.time):
+        return None
+    return cutoffs_by_id(labels, table, np.ones(len(table.ids), np.bool_))
 
 
 def _fail(party: str, what: str) -> NoReturn:
@@ -118,14 +132,20 @@ def gather_warnings(job: Job, run: Path, result: Result) -> list[str]:
     return exact + [one for one in result.warnings if not one.startswith((GUESSING, NEVER))]
 
 
-def _check_names(files: Mapping[str, object], needed: list[str], absent: tuple[str, ...]) -> None:
+def _check_names(files: Mapping[str, object], needed: list[str], allowed: tuple[str, ...]) -> None:
     problems = [f"Add --data {name}=FILE." for name in needed if name not in files]
-    problems += [f"Leave out '{name}'." for name in files if name not in (*needed, *absent)]
+    problems += [f"Leave out '{name}'." for name in files if name not in (*needed, *allowed)]
     if problems:
         raise InputError(f"The model takes files for {', '.join(needed)}. {' '.join(problems)}")
 
 
-def _serving_party(run: Path, name: str, data: Path | TableConfig, reasons: bool) -> VerticalParty:
+def _serving_party(
+    run: Path,
+    name: str,
+    data: Path | TableConfig,
+    reasons: bool,
+    cutoffs: Mapping[str, float] | None,
+) -> VerticalParty:
     folder = party_folder(run, name)
     settings = PartySettings(
         name=name,
@@ -137,6 +157,8 @@ def _serving_party(run: Path, name: str, data: Path | TableConfig, reasons: bool
         consent=Consent(allow_plain_ids=True),
         record=False,
     )
-    checked = checked_party(settings, Hook())
+    checked = checked_party(settings, Hook(), cutoffs=cutoffs)
+    if cutoffs is None and (stale := checked.party.staleness()):
+        log.warning("%s", stale)
     warn_of(data, checked.problems)
     return checked.party

@@ -41,6 +41,7 @@ def welcome_to(job: Job, run_id: str, serving: bool) -> Welcome:
         requires=tuple(name for name, needed in needs.items() if needed),
         label_epsilon=job.epsilon or 0,
         job_format=job.format,
+        time_unit=job.labels.time_unit if job.labels and job.labels.time and not serving else "",
     )
 
 

@@ -39,6 +39,13 @@ class ChosenRows(BaseModel, arbitrary_types_allowed=True):
     """In a refit, the parties whose positions are those of their stored scores."""
 
 
+def joined_rows(job: Job, labels: LabelTable, found: Mapping[str, Rows]) -> Rows:
+    """The labelled rows that enough parties hold."""
+    combine = np.all if job.join == "all" else np.any
+    held = combine([places >= 0 for places in found.values()], axis=0)
+    return np.flatnonzero(held & (labels.targets >= 0))
+
+
 def choose_cohort(job: Job, labels: LabelTable, found: Mapping[str, Rows], seed: int) -> ChosenRows:
     """From each label row's position in each catalog, the run's rows in their splits."""
     nobody = np.full(len(labels.ids), -1)
@@ -47,9 +54,7 @@ def choose_cohort(job: Job, labels: LabelTable, found: Mapping[str, Rows], seed:
     for party, holds in held.items():
         if not holds.any():
             raise NoRows(party, f"0 ids are shared between the labels and {party}. {ID_HINT}")
-    combine = np.all if job.join == "all" else np.any
-    matched = np.flatnonzero(combine(list(held.values()), axis=0))
-    if not len(matched):
+    if not len(matched := joined_rows(job, labels, found)):
         raise NoCohort(f"0 ids are shared by all parties at once. Set 'join: any'. {ID_HINT}")
     splits = split_rows(labels, matched, job.train, seed)
     for party, holds in held.items():

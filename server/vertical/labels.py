@@ -4,13 +4,15 @@ import logging
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from securesplit.core import limits
 from securesplit.core.config.job import Job, LabelsConfig
 from securesplit.core.errors import InputError
 from securesplit.core.scores.objective import Objective
 from securesplit.core.tables.columns import Columns
-from securesplit.core.tables.table import listing, open_table
+from securesplit.core.tables.events.times import Seconds, read_times, rounded_down
+from securesplit.core.tables.table import Table, listing, open_table
 from securesplit.core.tasks.labels import LabelTable, find_classes
 from securesplit.core.tasks.privacy import default_epsilon
 from securesplit.core.tasks.targets import find_amounts, numbers, plain_task
@@ -48,6 +50,29 @@ def _weighted(labels: LabelTable, name: str) -> LabelTable:
             "Give every labelled row a weight of 0 or more."
         )
     return replace(labels, weights=weights, targets=np.where(weights > 0, labels.targets, -1))
+
+
+def row_times(config: LabelsConfig, table: Table, used: NDArray[np.bool_]) -> Seconds | None:
+    """Each row's labels.time as a partner gets it. Rows that are not `used` need have none."""
+    if not config.time:
+        return None
+    column = table.find(config.time, "Correct labels.time")
+    times = read_times(table, column, config.time_zone).start
+    times[used] = rounded_down(np.nan_to_num(times[used], nan=-1), config.time_unit)
+    if len(wrong := np.flatnonzero(used & ~((times >= 0) & (times < 2**32)))):
+        raise InputError(
+            f"{table.path}, {table.place(wrong[0])}: the time in {column!r} is empty, or not of "
+            "the years 1970 to 2105. Give every row the time of its decision."
+        )
+    return times
+
+
+def cutoffs_by_id(
+    config: LabelsConfig, table: Table, used: NDArray[np.bool_]
+) -> dict[str, float] | None:
+    """The same, for where one process holds every side's table."""
+    times = row_times(config, table, used)
+    return None if times is None else dict(zip(table.ids, times.tolist(), strict=True))
 
 
 def settled(job: Job, labels: LabelTable) -> Job:

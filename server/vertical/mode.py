@@ -1,6 +1,7 @@
 """How a vertical run begins and ends."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,19 @@ from securesplit.server.records.audit import Audit
 from securesplit.server.records.rows import write_rows
 from securesplit.server.training.manifest import RunManifest
 from securesplit.server.training.trainer import default_batch_size
-from securesplit.server.vertical.cohort import ChosenRows, Cohort, choose_cohort, strata_count
+from securesplit.server.vertical.cohort import (
+    ChosenRows,
+    Cohort,
+    Rows,
+    choose_cohort,
+    joined_rows,
+    strata_count,
+)
+from securesplit.server.vertical.cutoffs import Found, send_cutoffs
 from securesplit.server.vertical.earlier import EarlierRun
 from securesplit.server.vertical.evaluation import conclude
 from securesplit.server.vertical.fetcher import BatchFetcher
-from securesplit.server.vertical.labels import positive_class, read_labels, settled
+from securesplit.server.vertical.labels import positive_class, read_labels, row_times, settled
 from securesplit.server.vertical.network_trainer import NetworkTrainer
 from securesplit.server.vertical.score_trainer import ScoreTrainer
 from securesplit.server.vertical.splits import check_test_column
@@ -47,6 +56,7 @@ class VerticalMode:
         self._labels = labels = read_labels(job.labels)
         self._positive = positive_class(job.labels, labels)
         cached = job.labels.cache_for(LABEL_HOLDER)
+        self._times = row_times(job.labels, labels.table, labels.targets >= 0)
         self.job = job = settled(job, labels)
         check_test_column(labels, job.train)
         self.manifest = RunManifest[ChosenRows].open(run, job, labels, seed)
@@ -81,10 +91,9 @@ class VerticalMode:
         self._found |= {links[party]: index.positions for party, index in indexes.items()}
 
     def begin(self, pool: PartyPool, audit: Audit) -> VerticalTrainer:
-        manifest, found = (
-            self.manifest,
-            {link.hello.party: one for link, one in self._found.items()},
-        )
+        manifest, prove = self.manifest, partial(self._prove, pool)
+        found = {link.hello.party: one for link, one in self._found.items()}
+        found = send_cutoffs(pool, self._times, found, self._usable, prove)
         if self._earlier:
             manifest.cohort = self._earlier.cohort(self.job, found)
         else:
@@ -98,18 +107,23 @@ class VerticalMode:
         log.info(
             "%s", f"Matched {len(cohort.ids):,} of {cohort.labelled:,} labelled rows: {counts}."
         )
-        self._prove(pool, cohort)
+        for party, positions in zip(self.job.party_names, cohort.positions.T, strict=True):
+            prove(party, positions)
         # Sorted, so that their order says nothing about the label file's.
         rosters = zip(self.job.party_names, np.sort(cohort.positions[cohort.train].T), strict=True)
         pool.ask_ready({party: Roster(rows[rows >= 0]) for party, rows in rosters})
         return trainer
 
-    def _prove(self, pool: PartyPool, cohort: Cohort) -> None:
-        """For the run's rows alone, which a party gets to know anyway."""
-        for party, positions in zip(self.job.party_names, cohort.positions.T, strict=True):
-            link, proofs = pool.links.get(party), self._proofs.get(party)
-            if link and PROOFS in link.hello.supports and proofs is not None and len(proofs):
-                pool.tell(party, Prove(proofs[np.sort(positions[positions >= 0])]))
+    def _usable(self, found: Found) -> Rows:
+        if self._earlier and (before := self._earlier.manifest.cohort):
+            return before.label_rows.numpy()
+        return joined_rows(self.job, self._labels, found)
+
+    def _prove(self, pool: PartyPool, party: str, positions: Rows) -> None:
+        """Only for rows that are then named to the party, so that it learns of no others."""
+        link, proofs = pool.links.get(party), self._proofs.get(party)
+        if link and PROOFS in link.hello.supports and proofs is not None and len(proofs):
+            pool.tell(party, Prove(proofs[np.sort(positions[positions >= 0])]))
 
     def new_trainer(self, pool: PartyPool, audit: Audit) -> VerticalTrainer:
         cohort = self._cohort

@@ -113,7 +113,7 @@ def _take_part(given: PartyFlags, make_hook: Callable[["Session"], "Hook"]) -> N
             mode=cast("Mode", given.mode.value),
         )
         if given.preview:
-            echo(describe(welcome := main.preview(given.name, session)))
+            echo(describe(welcome := main.preview(given.name, session), bool(own.events)))
             show_estimate(given, settings, welcome)
             return
         check_mode_flags(given, own)

@@ -80,6 +80,9 @@ class PartyFlags:
     match_cache: Annotated[
         Path | None, Option(metavar="DIR", help="Keep the work of id matching here, for next time.")
     ] = None
+    events: flags.Events = None
+    windows: flags.Windows = None
+    time_zone: flags.TimeZone = None
     preview: Annotated[
         bool, Option("--preview", help="Show the server's job and stop, having sent no data.")
     ] = False
@@ -150,6 +153,7 @@ def party_keys(given: PartyFlags) -> "PartyConfig":
         "text": given.text,
         "images": given.images,
         "reasons": given.reasons or None,
+        **flags.event_keys(given.events, given.windows, given.time_zone),
         "max_exposure": parse_caps(given.max_exposure or []) or None,
     }
     flagged = {key: value for key, value in keys.items() if value is not None}
@@ -165,6 +169,8 @@ def check_mode_flags(given: PartyFlags, own: "PartyConfig") -> None:
     if given.mode == "vertical":
         if own.label or given.seal_key or given.pins:
             raise InputError("--label, --seal-key and --pins are for the other modes. Set --mode.")
+    elif own.events:
+        raise InputError("--events is for the vertical mode. Give one row for each id.")
     elif given.serve:
         raise InputError(NO_SERVING)
     elif not (given.seal_key and given.pins):

@@ -1,0 +1,203 @@
+"""Whole runs on events, and what each end lets the other do with the cut-offs."""
+
+import datetime
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import read_csv, write_csv
+
+import securesplit
+from securesplit.client.consent import Consent, ConsentError, describe
+from securesplit.client.hook import Hook
+from securesplit.client.settings import PartySettings
+from securesplit.client.vertical.exposure import audit
+from securesplit.client.vertical.party import VerticalParty
+from securesplit.core.config.job import PartyConfig
+from securesplit.core.config.loader import load_job
+from securesplit.core.crypto.matching import Catalog, Query, proofs
+from securesplit.core.errors import InputError, ProtocolError
+from securesplit.lab.local.in_process import train_in_process
+from securesplit.proto import messages as m
+from securesplit.server.parties.admission import welcome_to
+from securesplit.server.parties.link import MemoryLink
+from securesplit.server.parties.pool import PartyPool
+from securesplit.server.stopping import Paused, StopRequest
+from securesplit.server.vertical.cutoffs import send_cutoffs
+from securesplit.server.vertical.earlier import EarlierRun
+
+ROWS = 300
+IDS = [f"c{number:03}" for number in range(ROWS)]
+DAYS = np.datetime64("2024-01-01") + np.random.default_rng(0).integers(300, size=ROWS)
+# The first 20 people have no earlier order, and the next 20 no earlier call.
+WITHOUT = {"shop": range(20), "telco": range(20, 40)}
+NETWORK = {"model": {"kind": "network", "embedding": 2, "bottom": [8]}, "train": {"epochs": 2}}
+
+
+def write_job(folder, later=None, parties=("shop", "telco"), **keys):
+    """`later` seeds the events at or after each person's noon, which give the label away."""
+    folder.mkdir(exist_ok=True)
+    random = np.random.default_rng(1)
+    risk = random.normal(size=ROWS)
+    labels = zip(IDS, (f"{day} 12:00" for day in DAYS), (risk > 0).astype(int), strict=True)
+    write_csv(folder / "labels.csv", ["id", "decided", "default"], labels)
+    write_csv(folder / "bank.csv", ["id", "age"], zip(IDS, random.normal(size=ROWS), strict=True))
+    for name, without in WITHOUT.items():
+        rows = [
+            (IDS[row], DAYS[row] - random.integers(1, 60), round(risk[row] + random.normal(), 3))
+            for row in [*range(ROWS)] * 3
+            if row not in without
+        ]
+        if later:
+            other = np.random.default_rng([later, len(name)])
+            forms = ("{}", "{} 12:00", "{}T07:00:00-05:00", "{} 23:59:59", "2025-06-01")
+            rows += [
+                (IDS[row], other.choice(forms).format(DAYS[row]), f"late {risk[row] > 0}")
+                for row in other.integers(ROWS, size=400)
+            ]
+            rows = [rows[n] for n in other.permutation(len(rows))] + [("new", "2025-01-01", 1)]
+        write_csv(folder / f"{name}.csv", ["id", "when", "amount"], rows)
+    events = {"events": {"time": "when", "windows": [30]}}
+    job = {
+        "format": 2,
+        "labels": {"path": "labels.csv", "id": "id", "column": "default", "time": "decided"},
+        "parties": {
+            name: {"path": f"{name}.csv", "id": "id"} | (events if name in WITHOUT else {})
+            for name in parties
+        },
+        "defenses": [],
+        "device": "cpu",
+    }
+    return load_job(job | keys, folder=folder)
+
+
+def predictions(job, run, **options):
+    train_in_process(job, run, {}, **options)
+    return read_csv(run / "predictions.csv")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("events")
+    train_in_process(write_job(folder), folder / "run", {})
+    return folder / "run"
+
+
+def test_later_events_change_no_score_and_no_reason_in_training_or_in_predict(run, tmp_path):
+    tested = read_csv(run / "predictions.csv")
+    assert predictions(write_job(tmp_path, later=1), tmp_path / "run") == tested
+    assert len(tested) == (ROWS - 40) // 5 and "amount, " in tested[0]["reasons"]
+    files = {name: tmp_path / f"{name}.csv" for name in ("labels", *WITHOUT)}
+    again = {row.id: row for row in securesplit.predict(run, files)}
+    for row in tested:
+        assert again[row["id"]].probabilities["1"] == pytest.approx(float(row["p_1"]), abs=1e-5)
+    assert {again[id_].status for id_ in IDS[:40]} == {"partial"} and "new" not in again
+
+
+def test_nor_a_network_with_presence_masks_that_is_resumed_as_they_arrive(tmp_path):
+    keys = NETWORK | {"join": "any", "parties": ("shop", "bank"), "matching": "plain"}
+    expected = predictions(write_job(tmp_path / "plain", **keys), tmp_path / "first")
+    assert {row["parties"] for row in expected} == {"", "shop"}
+    with pytest.raises(Paused):
+        predictions(job := write_job(tmp_path, later=2, **keys), tmp_path / "run", pause_epoch=1)
+    with (tmp_path / "shop.csv").open("a") as file:
+        file.write(f"{IDS[50]},2025-07-01,7\n")
+    assert predictions(job, tmp_path / "run") == expected
+
+
+def test_a_refit_adds_a_capped_partner_with_events_to_a_model_without_times(tmp_path):
+    job = write_job(tmp_path, later=3, parties=("bank", "shop"), matching="plain")
+    first = job.updated("labels", time=None).model_copy(
+        update={"parties": {"bank": job.parties["bank"]}}
+    )
+    train_in_process(first, tmp_path / "first", {})
+    job.parties["shop"].max_exposure["amount"] = 0.5
+    rows = predictions(job, tmp_path / "second", earlier=EarlierRun(tmp_path / "first"))
+    assert {row["id"] for row in rows if row["parties"]} == {row["id"] for row in rows} & {
+        *IDS[:20]
+    }
+    found = audit(tmp_path / "second/parties/shop", tmp_path / "shop.csv")
+    assert found["caps"].keys() == {
+        name for name in found["columns"] if name.startswith("amount, ")
+    }
+    assert 0 < max(found["columns"][name] for name in found["caps"]) <= 0.5
+
+
+def greeted(run, folder, **changes):
+    own = PartyConfig(
+        path=run.parent / "shop.csv", id="id", events={"time": "when", "windows": [30]}
+    )
+    party = VerticalParty(PartySettings("shop", own, folder, seed=1, consent=Consent(True)), Hook())
+    welcome = replace(welcome_to(write_job(folder.parent), "0" * 16, serving=False), **changes)
+    party.hello()
+    party.handle(welcome)
+    return party, describe(welcome, events=True)
+
+
+def cutoffs(positions, day):
+    seconds = datetime.datetime.fromisoformat(f"{day}T00:00Z").timestamp()
+    return m.Cutoffs(np.column_stack([positions, np.full(len(positions), seconds)]).astype("u4"))
+
+
+def test_a_server_gets_one_cut_off_for_each_row_that_it_has_matched(run, tmp_path):
+    party, preview = greeted(run, tmp_path / "shop")
+    assert "one time for each matched row, to the second" in preview
+    (catalog := Catalog()).extend(party.handle(m.ListIds(0)).tags)
+    answer = party.handle(m.Match((query := Query(IDS[100:])).points)).points
+    matched = query.positions(answer, catalog)
+    party.handle(m.Prove(proofs(query.outputs(answer))))
+    with pytest.raises(ProtocolError, match="before any cut-offs"):
+        party.handle(m.Roster(matched))
+    with pytest.raises(ConsentError, match="not matched"):
+        party.handle(cutoffs(np.arange(ROWS - 20), "2024-06-01"))
+    for wrong in (cutoffs(matched[[0, 0]], "2024-06-01"), m.Cutoffs(np.ones((1, 3), "u4"))):
+        with pytest.raises(ProtocolError, match="not one for each row"):
+            party.handle(wrong)
+    lacking = party.handle(cutoffs(matched, "2024-06-01")).rows
+    assert 0 < len(lacking) < len(matched)
+    with pytest.raises(ProtocolError, match="no event before"):
+        party.handle(m.Roster(matched))
+    # Nor after a restart, nor by first saying that it has no times.
+    party, preview = greeted(run, tmp_path / "shop", plain_ids=True, time_unit="")
+    assert "every event up to the table's end counts" in preview
+    with pytest.raises(ProtocolError, match="no event before"):
+        party.handle(m.Roster(lacking))
+    party, _ = greeted(run, tmp_path / "shop", plain_ids=True)
+    assert np.array_equal(party.handle(cutoffs(matched, "2024-06-01")).rows, lacking)
+    with pytest.raises(ConsentError, match="another time for a row"):
+        party.handle(cutoffs(matched[:1], "2024-05-31"))
+
+
+def exchange(answer):
+    """Of five rows, `bank` lacks the first and `shop` the last."""
+    heard, faults = {"bank": [], "shop": []}, []
+    pool = PartyPool(
+        tuple(heard),
+        1,
+        5,
+        lambda _, what: faults.append(what) or m.Goodbye("failed"),
+        StopRequest(),
+    )
+    for name, supports in (("bank", ()), ("shop", ("events",))):
+
+        def handle(message, name=name):
+            heard[name].append(message.times.tolist())
+            return m.Eventless(np.array(answer[len(heard[name]) - 1], "u4"))
+
+        pool.add(MemoryLink(m.Hello(name, "train", supports=supports), handle))
+    found = {"bank": np.array([-1, 0, 1, 2, 3]), "shop": np.array([9, 8, 7, 6, -1])}
+
+    def usable(found):
+        return np.flatnonzero(np.all([one >= 0 for one in found.values()], 0))
+
+    found = send_cutoffs(pool, np.arange(5) * 10.0, found, usable, lambda *_: None)
+    return found["shop"].tolist(), heard, faults
+
+
+def test_times_go_only_to_who_asks_and_only_for_rows_that_the_run_can_use():
+    heard = {"bank": [], "shop": [[[6, 30], [7, 20], [8, 10]], [[6, 30], [8, 10]]]}
+    assert exchange([[7], []]) == ([9, 8, -1, 6, -1], heard, [])
+    for answer in ([[9]], [[7, 7]], [[7], [6]]):
+        assert "rows that it may not name" in exchange(answer)[2][0]
+    with pytest.raises(InputError, match="no event before the time of any row"):
+        exchange([[6, 7, 8]])
