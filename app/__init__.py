@@ -14,10 +14,11 @@ from securesplit.core.errors import InputError, RunError, SecureSplitError
 if TYPE_CHECKING:
     from securesplit.api import predict, run
     from securesplit.client.prediction_client import Client
+    from securesplit.party import Party
 
-__all__ = ["Client", "InputError", "RunError", "SecureSplitError", "predict", "run"]
+__all__ = ["Client", "InputError", "Party", "RunError", "SecureSplitError", "predict", "run"]
 
-_HOMES = {"run": "api", "predict": "api", "Client": "client.prediction_client"}
+_HOMES = {"run": "api", "predict": "api", "Client": "client.prediction_client", "Party": "party"}
 
 
 def __getattr__(name: str) -> Any:

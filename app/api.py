@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from securesplit.core.config.loader import load_job
+from securesplit.core.config.model_names import from_flag
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.frames import Frame
@@ -48,12 +49,16 @@ def run(
     return result
 
 
-def predict(run: StrPath, data: Mapping[str, Any]) -> Predictions:
+def predict(
+    run: StrPath, data: Mapping[str, Any], *, models: Mapping[str, str] | None = None
+) -> Predictions:
     """A local run's answers for new rows. `data` gives each party's, and under "labels" the label
     holder's, if the model uses columns of its own. Each is a file, a data frame, or a mapping with
-    keys such as `database` and `query`."""
+    keys such as `database` and `query`. `models` names the sides' own models as "module:function",
+    for a run that was trained elsewhere."""
     tables = {name: _located(rows, f"data[{name!r}]") for name, rows in data.items()}
-    classes, rows = predict_locally(Path(run), tables)
+    named = {side: from_flag(name) for side, name in (models or {}).items()}
+    classes, rows = predict_locally(Path(run), tables, named)
     return Predictions(rows, classes)
 
 

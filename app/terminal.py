@@ -91,6 +91,9 @@ class _Screen(logging.Handler):
 def showing_logs(verbose: bool, as_json: bool = False) -> Iterator[None]:
     """Warnings and progress are always shown, and with `verbose` the rest as well."""
     logger = logging.getLogger("securesplit")
+    if not as_json and any(isinstance(one, _Screen) for one in logger.handlers):
+        yield  # Another thread's party shows them already.
+        return
     handler = _JsonLines() if as_json else _Screen(verbose)
     level, propagate = logger.level, logger.propagate
     logger.setLevel(logging.INFO)

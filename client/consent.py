@@ -123,22 +123,21 @@ def check_welcome(hello: Hello, welcome: Welcome) -> None:
         raise ProtocolError("sent a malformed run id")
 
 
-def describe(welcome: Welcome, events: bool = False) -> str:
+def describe(welcome: Welcome, events: bool = False, own_model: bool = False) -> str:
     """The job in words, for the partner to read before anything is sent. `events` says whether
-    its table is one of events."""
+    its table is one of events, and `own_model` whether it brings its own."""
     matching = "in plain text: the server sees them all" if welcome.plain_ids else "privately"
     disclosure = _DISCLOSURES.get(welcome.mode, f"Ids are matched {matching}.")
     if SCORES in welcome.requires:
         task, labels = "train a score model", " The client gets the labels with no privacy."
         count = "one score" if welcome.embedding == 1 else f"{welcome.embedding} scores"
-        sent = f"{count}, from boosted trees and a linear model"
+        model = "boosted trees and a linear model"
     else:
         task, labels = f"train, {welcome.epochs} epochs at most", ""
         front = f"the convolutions '{welcome.architecture}' and " if welcome.architecture else ""
-        sent = (
-            f"{welcome.embedding} numbers, from {front}hidden layers {list(welcome.hidden)} "
-            f"trained at rate {welcome.learning_rate:g}"
-        )
+        count = f"{welcome.embedding} numbers"
+        model = f"{front}hidden layers {list(welcome.hidden)} "
+        model += f"trained at rate {welcome.learning_rate:g}"
     if welcome.label_epsilon:
         labels = f" Labels are differentially private, at epsilon = {welcome.label_epsilon:g}."
     if welcome.serving:
@@ -157,5 +156,5 @@ def describe(welcome: Welcome, events: bool = False) -> str:
         disclosure += " The server sends no times, so every event up to the table's end counts."
     return (
         f"Run {welcome.run_id}: {task}. {disclosure}{labels} For each row asked, the client sends "
-        f"{sent}."
+        f"{count}, from {'its own model' if own_model else model}."
     )

@@ -38,4 +38,6 @@ class Source(BaseModel):
     read: dict[str, Any] = {}
 
     def at(self, rows: Path | TableConfig, **more: Any) -> PartyConfig:
-        return PartyConfig.parse({**self.model_dump(), **more}, "The stored model").at(rows)
+        # A stored folder may not name code to import.
+        keys = {**self.model_dump(), "model": None, **more}
+        return PartyConfig.parse(keys, "The stored model").at(rows)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
+from securesplit.client.background import Runner, completes
 from securesplit.client.folder import Finished
 from securesplit.client.hook import Hook
 from securesplit.client.participant import Participant
@@ -22,11 +23,29 @@ from securesplit.proto.messages import Welcome
 log = logging.getLogger(__name__)
 
 
+def _until_signalled(work: Coroutine[Any, Any, None]) -> bool:
+    """The `Runner` of a process that is a client and no more: Ctrl-C and SIGTERM stop it."""
+
+    async def watched() -> bool:
+        task = asyncio.create_task(work)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        return await completes(task)
+
+    return asyncio.run(watched())
+
+
 def preview(name: str, session: Session) -> Welcome:
     return asyncio.run(session.preview(name))
 
 
-def train(folder: Path, make: Callable[[], Participant], session: Session, resume: bool) -> None:
+def train(
+    folder: Path,
+    make: Callable[[], Participant],
+    session: Session,
+    resume: bool,
+    run: Runner = _until_signalled,
+) -> None:
     if not resume:
         require_unused(folder, "Continue it with --resume, or choose another --out")
     if RunFolder(folder).finished.exists():
@@ -35,7 +54,7 @@ def train(folder: Path, make: Callable[[], Participant], session: Session, resum
     party = make()
     with claimed(folder):
         try:
-            if not asyncio.run(_until_signalled(session.take_part(party))):
+            if not run(session.take_part(party)):
                 raise RunError("Stopped. Continue with --resume.")
         except Unreachable as error:
             if not Finished.is_in(folder):
@@ -52,17 +71,6 @@ def serve(
     sessions: Sequence[Session],
     reload: ReloadRequest,
     check: bool = True,
+    run: Runner = _until_signalled,
 ) -> None:
-    asyncio.run(_until_signalled(ServingClient(settings, hook, sessions, check).serve(reload)))
-
-
-async def _until_signalled(work: Coroutine[Any, Any, None]) -> bool:
-    """Whether the work ended by itself, rather than by Ctrl-C or SIGTERM."""
-    task = asyncio.create_task(work)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    try:
-        await task
-    except asyncio.CancelledError:
-        return False
-    return True
+    run(ServingClient(settings, hook, sessions, check).serve(reload))

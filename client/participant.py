@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class Participant(ABC):
+    _own_model = False
+
     def __init__(
         self,
         name: str,
@@ -89,7 +91,7 @@ class Participant(ABC):
                 f"The client's folder belongs to run {self._run_id}, and the server has run "
                 f"{welcome.run_id}. Give the client's --out that run's folder, or a new one."
             )
-        log.info("%s", describe(welcome, EVENTS in self._hello.supports))
+        log.info("%s", describe(welcome, EVENTS in self._hello.supports, self._own_model))
         self._welcome = welcome
 
     def _require_untrained(self) -> None:

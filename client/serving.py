@@ -159,7 +159,7 @@ class ServingClient:
 
     def _open(self, folder: Path) -> ServedFile[CheckedParty]:
         settings = replace(self._settings, folder=folder)
-        file = ServedFile(settings.own.path or str(settings.own), partial(self._read, settings))
+        file = ServedFile(settings.own.path or settings.data_name, partial(self._read, settings))
         if 2 * (rows := len(file.rows.ids)) < (trained := file.rows.training_rows or 0):
             log.warning(
                 "%s has %d rows, where the training file had %d.", settings.own, rows, trained

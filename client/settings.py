@@ -1,6 +1,7 @@
 """What a client is started with."""
 
 import datetime
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -8,8 +9,10 @@ from typing import TypeVar
 from securesplit.client.consent import Consent
 from securesplit.client.folder import Design, Finished, Source
 from securesplit.core.config.job import Device, Mode, PartyConfig
+from securesplit.core.config.model_names import Given
 from securesplit.core.errors import InputError
 from securesplit.core.files import append_line
+from securesplit.core.inputs.features import Features, read_features
 from securesplit.core.storage.run_folder import RunFolder
 
 D = TypeVar("D", bound=Design)
@@ -29,6 +32,22 @@ class PartySettings:
     record: bool = True
     """Whether to keep sent.jsonl, which is of no use when nothing leaves the process."""
     mode: Mode = "vertical"
+    given_model: Given = None
+    """In place of the one in `own`."""
+    model_setting: str = "--model"
+    dataset: Features | None = None
+    """In place of a table."""
+
+    @property
+    def model(self) -> Given:
+        return self.given_model or self.own.model
+
+    @property
+    def data_name(self) -> str:
+        return "The data" if self.dataset else str(self.own)
+
+    def features(self, cutoffs: Mapping[str, float] | None = None) -> Features:
+        return self.dataset or read_features(self.own, self.id_setting, cutoffs)
 
     @property
     def label_setting(self) -> str:
@@ -57,6 +76,6 @@ class PartySettings:
     def require_same_data(self, stored: str, fingerprint: str) -> None:
         if fingerprint != stored:
             raise InputError(
-                f"{self.own} has changed since the run in {self.folder} began. Resume with the "
-                "same file, or start a new run in another folder."
+                f"{self.data_name} has changed since the run in {self.folder} began. Resume "
+                "with the same file, or start a new run in another folder."
             )

@@ -40,6 +40,9 @@ class ReloadRequest:
     def _note(self, number: int, _: object) -> None:
         self._signal = number
 
+    def make(self) -> None:
+        self._signal = signal.SIGHUP
+
     @property
     def made(self) -> bool:
         return self._signal is not None

@@ -37,6 +37,8 @@ class Setup:
     """Whether the model has been loaded to answer, and will not train."""
     format: int = 1
     """The job's. A defense keeps its behaviour under one format for good."""
+    own_top: bool = False
+    """Whether the top's `head` is the operator's own module, of which nothing is known."""
 
 
 @dataclass(frozen=True)

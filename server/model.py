@@ -12,9 +12,11 @@ from pydantic import BaseModel
 
 from securesplit.core import limits
 from securesplit.core.config.job import Job
+from securesplit.core.config.model_names import Builder, Given, named_builder, stored_builder
 from securesplit.core.inputs.tabular import TableEncoder, codes_in
 from securesplit.core.models import TopModel
 from securesplit.core.models.additive import AdditiveTop
+from securesplit.core.models.own import load_weights
 from securesplit.core.scores.objective import Objective
 from securesplit.core.scores.scorer import Scorer
 from securesplit.core.seeds import derive_seed
@@ -69,9 +71,14 @@ class StoredModel(Manifest):
 
 class ServerModel:
     def __init__(
-        self, job: Job, design: ModelDesign, device: torch.device, finished: bool = False
+        self,
+        job: Job,
+        design: ModelDesign,
+        device: torch.device,
+        finished: bool = False,
+        builder: Builder | None = None,
     ) -> None:
-        """A model with its first weights."""
+        """A model with its first weights. A stored job's own top must come as `builder`."""
         self.job, self.design, self.device = job, design, device
         self.run_id, self.classes, self.parties = design.run_id, design.classes, job.party_names
         self.absent: tuple[str, ...] = ()
@@ -87,7 +94,11 @@ class ServerModel:
         else:
             sizes = (len(self.parties), len(self.strata), design.own_width)
             seed = derive_seed(design.seed, "top")
-            self.top = TopModel(job.model, *sizes, seed, not self.classes, codes_in(design.own))
+            if job.model.own_top and not finished:
+                builder = named_builder(job.model.own_top)
+            self.top = TopModel(
+                job.model, *sizes, seed, not self.classes, codes_in(design.own), builder
+            )
         self.top.to(device)
         setup = Setup(
             parties=self.parties,
@@ -102,6 +113,7 @@ class ServerModel:
             stray=stray_chance(job.epsilon, len(self.strata)),
             finished=finished,
             format=job.format,
+            own_top=bool(builder),
         )
         self.chain = Chain(job.defenses, setup)
 
@@ -148,7 +160,7 @@ class ServerModel:
         return {"top": self.top.state_dict(), "defenses": self.chain.state(), **own}
 
     def load_state(self, state: State) -> None:
-        self.top.load_state_dict(state["top"])
+        load_weights(self.top, state["top"])
         self.chain.load_state(state["defenses"])
         self.own_scorer = Scorer.from_state(own) if (own := state.get("own_scorer")) else None
 
@@ -158,9 +170,14 @@ class ServerModel:
         StoredModel.model_validate({"job": job, **own, **self.state()}).save(run)
 
     @classmethod
-    def load(cls, run: Path, device: torch.device = _CPU) -> Self:
+    def load(
+        cls, run: Path, device: torch.device = _CPU, top: Given = None, setting: str = "--model"
+    ) -> Self:
+        """`top` is the own top that the user has named, with `setting`."""
         stored = StoredModel.load(run)
-        model = cls(Job.parse(stored.job, str(run / stored.FILE)), stored.design, device, True)
+        job = Job.parse(stored.job, str(run / stored.FILE))
+        builder = stored_builder(job.model.own_top, top, setting) if job.model.own_top else None
+        model = cls(job, stored.design, device, True, builder)
         model.load_state(dict(stored))
         model.absent, model.top.decision = stored.absent, stored.decision
         return model

@@ -20,6 +20,7 @@ def backtest(
         Option(metavar="FILE", help="What `predict` wrote, in place of the log. Repeatable."),
     ] = None,
     read: flags.Read = None,
+    model: flags.Model = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace --out and its page.")] = False,
 ) -> None:
     """Compare past decisions with their outcomes, and name the partners whose scores fail."""
@@ -31,7 +32,9 @@ def backtest(
         from securesplit.server.backtest.page import verdict, write_page
 
         options = ReadOptions.from_flags(read or [])
-        result = findings(folder, decisions or [], outcomes, id_column, column, options)
+        result = findings(
+            folder, decisions or [], outcomes, id_column, column, options, flags.model_name(model)
+        )
         write_json(out, result)
         write_page(page, result)
     blamed = [f"{one['party']}: {one['evidence']}" for one in result["blamed"]]

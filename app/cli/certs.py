@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from securesplit.cli.invite import joined
 from securesplit.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -183,6 +182,8 @@ def join(
     server: Server = None,
 ) -> None:
     """Partner or caller: make a key, and get its certificate with an invitation."""
+    from securesplit.client.joining import joined
+
     folder = joined(invitation, folder, False, None, server, 0)[0]
     show(folder)
     print(f"Next, connect with --identity {folder}.")

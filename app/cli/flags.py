@@ -74,12 +74,22 @@ Seed = Annotated[
     int | None,
     Option(min=0, help="Fix this side's randomness. For experiments: it is meant to be secret."),
 ]
+Model = Annotated[
+    str | None,
+    Option(metavar="MODULE:FUNCTION", help="What builds this side's own PyTorch model."),
+]
 Logs = Annotated[LogFormat, Option(help="The form of the log on standard error.")]
 
 
 def event_keys(time: str | None, windows: str | None, zone: str | None) -> dict[str, object]:
     keys = {"time": time, "windows": windows and windows.split(","), "time_zone": zone}
     return {f"events.{key}": value for key, value in keys.items() if value is not None}
+
+
+def model_name(given: str | None) -> str | None:
+    from securesplit.core.config.model_names import from_flag
+
+    return from_flag(given) if given else None
 
 
 def require_free_page(out: Path, inputs: list[Path], overwrite: bool, flag: str = "--out") -> Path:

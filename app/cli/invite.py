@@ -1,17 +1,14 @@
-"""`securesplit invite`, and `--invite` on the commands that dial a server."""
+"""The `invite` command."""
 
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from securesplit.core import limits
 from securesplit.core.errors import InputError
-
-if TYPE_CHECKING:
-    from securesplit.core.tls.certificates import Role
 
 
 def invite(
@@ -58,24 +55,6 @@ def invite(
     print("password. Its receiver passes it as --invite to `securesplit client` or `predict`.")
 
 
-def joined(
-    file: Path,
-    folder: Path | None,
-    insecure: bool,
-    role: "Role | None",
-    server: str | None,
-    seconds: float,
-) -> tuple[Path, str, str]:
-    """What --invite stands for: the values of --identity, --server and --name."""
-    from securesplit.client.joining import join
-    from securesplit.proto.channel import addresses
-
-    if insecure:
-        raise InputError("Give either --invite or --insecure.")
-    invitation, folder = join(file, folder, role, addresses(server) if server else (), seconds)
-    return folder, server or ",".join(invitation.servers), invitation.owner.name
-
-
 def _new_files(names: Sequence[str], out: Path) -> list[Path]:
     if not names:
         raise InputError("Name the partners to invite, or give --caller NAME.")
@@ -119,3 +98,9 @@ def _prepare(identity: Path, authority: Path, hosts: Sequence[str], days: int) -
         Authority.load(authority).issue_server(identity, hosts, days, issuer=True)
         print(f"Made the server's identity in {identity}, for {', '.join(dict.fromkeys(hosts))}.")
     print(f"The server never reads the folder {authority}. Move it to a safer machine.")
+
+
+def joined(*given: Any) -> tuple[Path, str, str]:
+    from securesplit.client import joining
+
+    return joining.joined(*given)

@@ -25,11 +25,10 @@ from securesplit.client.privacy.cap import (
 from securesplit.client.privacy.inputs import apply
 from securesplit.client.privacy.truth import Truth
 from securesplit.client.vertical.model import Block
-from securesplit.client.vertical.scores import ScoreModel
-from securesplit.core import limits
+from securesplit.client.vertical.scores import Fitted, ScoreModel
 from securesplit.core.inputs.features import TableFeatures
 from securesplit.core.scores.objective import Floats, Ints, Objective
-from securesplit.core.scores.scorer import FOLDS, Scorer
+from securesplit.core.scores.scorer import FOLDS
 from securesplit.core.storage import State
 from securesplit.core.storage.manifests import Manifest
 from securesplit.proto import messages as m
@@ -51,7 +50,7 @@ class FittedTargets(Manifest):
 
 @dataclass(frozen=True)
 class _Attempt:
-    scorer: Scorer
+    scorer: Fitted
     measures: Measures
     over: list[str]
     """The columns that are past their caps without noise."""
@@ -95,14 +94,8 @@ class CappedScoreModel(ScoreModel):
         self, left_out: list[str], objective: Objective, targets: Floats, truth: Truth, caps: Caps
     ) -> _Attempt:
         measures, rows = Measures(left_out=left_out), self.design.train_rows
-        scorer, out_of_fold = Scorer.fit(
-            self._without(measures, rows),
-            self._encoder.categorical,
-            targets,
-            objective,
-            self.design.seed,
-            folds=self._folds(rows),
-            texts=self._encoder.texts.values(),
+        scorer, out_of_fold = self._cross_fit(
+            self._without(measures, rows), targets, objective, self._folds(rows)
         )
         measures.score_spread = out_of_fold.std(0).tolist()
         clean = scorer.by_fold(self._without(measures, truth.rows), self._folds(truth.rows))
@@ -146,8 +139,7 @@ class CappedScoreModel(ScoreModel):
 
     def reasons(self, rows: Ints) -> m.Reasons:
         """None, since they would tell of the columns without noise."""
-        shape = (len(rows), self.design.embedding * limits.NAMED_COLUMNS)
-        return m.Reasons(np.zeros(shape, np.int64), ())
+        return self._no_reasons(rows)
 
     def state(self) -> State:
         return super().state() | {"measures": self.measures and self.measures.model_dump()}

@@ -7,7 +7,7 @@ from securesplit.client.hook import Hook
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.model import FinishedParty
 from securesplit.client.vertical.party import VerticalParty
-from securesplit.core.inputs.features import TableFeatures, read_features
+from securesplit.core.inputs.features import TableFeatures
 from securesplit.core.inputs.profile import Profile
 from securesplit.core.reloading import Problems
 
@@ -29,7 +29,7 @@ def checked_party(
     check: bool = True,
     cutoffs: Mapping[str, float] | None = None,
 ) -> CheckedParty:
-    features = read_features(settings.own, settings.id_setting, cutoffs)
+    features = settings.features(cutoffs)
     party = VerticalParty(settings, hook, features)
     if not (check and isinstance(features, TableFeatures)):
         return CheckedParty(party, {})

@@ -1,5 +1,7 @@
 """A party's audit of itself: of a finished run, or an estimate for a job before it begins."""
 
+import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +11,22 @@ from securesplit.client.folder import Finished
 from securesplit.client.hook import Hook
 from securesplit.client.privacy.attackers import recoverable, standardised
 from securesplit.client.privacy.cap import Measures, cap_of, caps_for, targets_of
+from securesplit.client.privacy.page import summary, write_findings
 from securesplit.client.privacy.truth import Truth
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.cutoffs import as_trained
 from securesplit.client.vertical.kinds import build_model
 from securesplit.client.vertical.model import FinishedParty, PartyDesign, new_design
+from securesplit.core.config.model_names import Given, named_builder, stored_builder
 from securesplit.core.config.table import TableConfig
-from securesplit.core.errors import InputError
+from securesplit.core.errors import InputError, SecureSplitError
 from securesplit.core.inputs.features import EventFeatures, TableFeatures, read_features
 from securesplit.core.inputs.tabular import TableEncoder
 from securesplit.core.seeds import fresh_seed, generator
+from securesplit.core.storage.run_folder import RunFolder
 from securesplit.proto.messages import Welcome
+
+log = logging.getLogger(__name__)
 
 # Unasked, no more than this is audited: about a quarter of a minute's work.
 ROUTINE_COLUMNS = 200
@@ -30,21 +37,27 @@ class NoColumns(InputError):
 
 
 def audit(
-    folder: Path, data: Path | TableConfig, reasons: bool = False, most_columns: int | None = None
+    folder: Path,
+    data: Path | TableConfig,
+    reasons: bool = False,
+    most_columns: int | None = None,
+    given: Given = None,
 ) -> dict[str, Any]:
     """Work out again what the model in `folder` sends for the rows in `data`, and attack that.
-    `reasons` adds a score's reasons, which count in any case if training named some."""
+    `reasons` adds a score's reasons, which count in any case if training named some. `given` is
+    the party's own model, if the user has named it."""
     if Finished.load(folder).mode != "vertical":
         raise InputError(f"{folder} is not of the vertical mode, which alone has this audit.")
     stored = FinishedParty.load(folder)
     if "table" not in stored.preprocessing:
-        raise NoColumns(f"The model in {folder} is of images, which have no columns to audit.")
+        raise NoColumns(f"The model in {folder} is of no table, so it has no columns to audit.")
     _require_few(stored, most_columns)
     config = stored.source.at(data) if isinstance(data, Path) else data
     features = _table(config, "its header, as in training,")
     if isinstance(features, EventFeatures):
         features = as_trained(features, folder)
-    model = build_model(stored, features, Hook(), folder)
+    builder = stored_builder(stored.model, given, "--model") if stored.model else None
+    model = build_model(stored, features, Hook(), folder, builder=builder)
     model.load_state(dict(stored))
     model.explained = reasons or stored.explained
     fitted = stored.preprocessing["table"]
@@ -61,7 +74,8 @@ def estimate(settings: PartySettings, welcome: Welcome, most_columns: int | None
     features = _table(settings.own, settings.id_setting)
     seed = fresh_seed() if settings.seed is None else settings.seed
     rows, caps = np.arange(len(features.ids)), caps_for(features, settings.own.max_exposure)
-    design = new_design(settings.name, welcome, features, rows, seed, caps)
+    builder = named_builder(settings.model) if settings.model else None
+    design = new_design(settings.name, welcome, features, rows, seed, caps, builder)
     _require_few(design, most_columns)
     truth = Truth.of(features.table, design.preprocessing["table"], seed)
     _require_measurable(design, truth, settings.own)
@@ -73,13 +87,39 @@ def estimate(settings: PartySettings, welcome: Welcome, most_columns: int | None
         signs[:, 0] = 1
         seen, sent = columns @ signs, "a score that weighs all columns alike"
     else:
-        model = build_model(design, features, Hook(), settings.folder)
+        model = build_model(design, features, Hook(), settings.folder, builder=builder)
         seen = model.sender.evaluate(truth.rows)
         sent = "the first blocks of the job's network, before it has learnt anything"
     worst = {name: cap_of(caps, name) for name in truth.columns}
     typical = {name: min(one, worst[name]) for name, one in recoverable(seen, truth).items()}
     own = {"estimate": True, "sent": sent, "typical": _rounded(typical)}
     return _findings(design, truth, design.measures, worst) | own
+
+
+def audit_after_training(settings: PartySettings, asked: Path | None = None) -> None:
+    """After the run, so that nobody waits for it. `asked` is a file that the user has named."""
+    folder, own = settings.folder, settings.own
+    if not (out := asked or RunFolder(folder).exposure).exists() or asked:
+        most = None if asked else ROUTINE_COLUMNS
+        for line in in_passing(lambda: audit(folder, own, own.reasons, most, settings.model), out):
+            log.info("%s", line)
+
+
+def reported(findings: dict[str, Any], out: Path | None) -> list[str]:
+    wrote = [f"Wrote {out} and {write_findings(out, findings)}."] if out else []
+    return summary(findings) + wrote
+
+
+def in_passing(measure: Callable[[], dict[str, Any]], out: Path | None) -> list[str]:
+    """What to say of an audit that is not the command's purpose, and so may not fail it."""
+    try:
+        return reported(measure(), out)
+    except NoColumns:
+        return []
+    except Exception as error:
+        why = str(error) if isinstance(error, SecureSplitError) else repr(error)
+        log.warning("Exposure was not measured. %s", why)
+        return []
 
 
 def _table(data: TableConfig, id_setting: str) -> TableFeatures:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from securesplit.client.hook import Seat
 from securesplit.client.vertical.model import Block, PartyModel, Sender
 from securesplit.core.models.optimizer import Adam
+from securesplit.core.models.own import backward, learning
 from securesplit.core.scores.objective import Ints
 from securesplit.core.storage import State
 
@@ -25,6 +26,7 @@ class HookSender(Sender):
         scores: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self._hook, self._device, design = model.hook, inputs.device, model.design
+        self._bottom = bottom
         self._hook.begin(
             Seat(
                 name=design.party,
@@ -51,7 +53,8 @@ class HookSender(Sender):
         return cls(model, inputs, bottom, Adam(bottom, 0), scores)
 
     def train(self, rows: Ints, step: int, epoch: int) -> Block:
-        self.trained = self._hook.train(self._tensor(rows), step, epoch)
+        with learning(self._bottom, step):
+            self.trained = self._hook.train(self._tensor(rows), step, epoch)
         return _array(self.trained)
 
     @torch.no_grad()
@@ -66,7 +69,7 @@ class HookSender(Sender):
         slope = self._tensor(gradient)
         self._hook.observe(self._tensor(rows), slope)
         if self.trained.requires_grad:
-            (self.trained * slope).sum().backward()
+            backward(self._bottom, (self.trained * slope).sum())
 
     def learn(self, rows: Ints, targets: Block) -> None:
         self._hook.learn(self._tensor(rows), self._tensor(targets))

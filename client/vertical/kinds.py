@@ -1,4 +1,4 @@
-"""Which kind of model a design stands for. Only a network brings PyTorch."""
+"""Which kind of model a design stands for. Only a network or an own module brings PyTorch."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from securesplit.client.vertical.capped_scores import CappedScoreModel
 from securesplit.client.vertical.model import PartyDesign, PartyModel
 from securesplit.client.vertical.scores import ScoreModel
 from securesplit.core.config.job import Device, ModelKind
+from securesplit.core.config.model_names import Builder
 from securesplit.core.inputs.features import Features
 
 
@@ -19,10 +20,16 @@ def prepare(kind: ModelKind, device: Device) -> None:
 
 
 def build_model(
-    design: PartyDesign, features: Features, hook: Hook, folder: Path, device: Device = "cpu"
+    design: PartyDesign,
+    features: Features,
+    hook: Hook,
+    folder: Path,
+    device: Device = "cpu",
+    builder: Builder | None = None,
 ) -> PartyModel:
+    parts = (design, features, hook, folder, device, builder)
     if design.kind == "scores":
-        return (CappedScoreModel if design.caps else ScoreModel)(design, features, hook, folder)
+        return (CappedScoreModel if design.caps else ScoreModel)(*parts)
     from securesplit.client.vertical.network import NetworkModel
 
-    return NetworkModel(design, features, hook, folder, device)
+    return NetworkModel(*parts)

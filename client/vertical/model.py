@@ -20,6 +20,7 @@ from securesplit.client.privacy import inputs as capped_inputs
 from securesplit.client.privacy.cap import Caps, Measures
 from securesplit.client.vertical.matched import Matches, StoredRows
 from securesplit.core.config.job import Device, ModelKind
+from securesplit.core.config.model_names import Builder
 from securesplit.core.inputs.features import EventFeatures, Features, TableFeatures
 from securesplit.core.inputs.profile import Profile
 from securesplit.core.inputs.tabular import TableEncoder, style_for
@@ -35,6 +36,8 @@ Block = NDArray[np.float32]
 
 class PartyDesign(Design):
     kind: ModelKind = "network"
+    model: str = ""
+    """The name of the party's own, which only `stored_builder` may follow."""
     architecture: str = ""
     hidden: tuple[int, ...]
     embedding: int
@@ -65,23 +68,36 @@ def kind_of(welcome: Welcome) -> ModelKind:
 
 
 def new_design(
-    name: str, welcome: Welcome, features: Features, train_rows: Ints, seed: int, caps: Caps
+    name: str,
+    welcome: Welcome,
+    features: Features,
+    train_rows: Ints,
+    seed: int,
+    caps: Caps,
+    builder: Builder | None = None,
 ) -> PartyDesign:
     rows = np.array(sorted(np.unique(train_rows).tolist(), key=features.ids.__getitem__))
-    own: dict[str, Any] = {"party": name, "seed": seed, "train_rows": rows}
-    kind = kind_of(welcome)
+    kind, model = kind_of(welcome), builder.name if builder else ""
+    own: dict[str, Any] = {
+        "party": name,
+        "seed": seed,
+        "train_rows": rows,
+        "kind": kind,
+        "model": model,
+    }
     if isinstance(features, TableFeatures):
         # A release without caps refuses the newer style, and so never serves without the noise.
-        fitted = features.fit(rows, style_for(kind, 2 if caps else welcome.job_format))
-        own |= {"kind": kind, "preprocessing": fitted, "caps": caps}
+        style = style_for("network" if builder else kind, 2 if caps else welcome.job_format)
+        fitted = features.fit(rows, style)
+        own |= {"preprocessing": fitted, "caps": caps}
         own["cutoffs"] = features.cutoffs if isinstance(features, EventFeatures) else None
         if caps and kind == "network":
             measures = capped_inputs.plan(features.table, fitted["table"], rows, seed, caps)
             log.info("The client caps its exposure. %s", " ".join(measures.described()))
             own["measures"] = measures
-    elif kind == "network":
+    elif kind == "network" or builder:
         own["preprocessing"] = features.fit(rows)
-        if welcome.architecture == PATCHES and features.canvas:
+        if welcome.architecture == PATCHES and features.canvas and not builder:
             own["patches"] = features.fit_patches(own["preprocessing"], rows, seed)
     else:
         raise ConsentError(
@@ -133,11 +149,12 @@ class PartyModel(ABC):
         hook: Hook,
         folder: Path,
         device: Device = "cpu",
+        builder: Builder | None = None,
     ) -> None:
         if design.kind not in hook.kinds:
             raise ConsentError(f"This client's attack cannot serve model.kind '{design.kind}'.")
         self.design, self.hook, self.device = design, hook, device
-        self.folder, self.features = folder, features
+        self.folder, self.features, self.builder = folder, features, builder
         inputs = features.encode(design.preprocessing)
         self.fingerprint = features.fingerprint(inputs)
         self.measures = design.measures

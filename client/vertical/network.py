@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from securesplit.client.own.bottom import own_bottom
 from securesplit.client.privacy.attackers import standardised
 from securesplit.client.vertical.hooked import HookSender
 from securesplit.client.vertical.model import Block, GradientModel
@@ -19,7 +20,7 @@ from securesplit.core.models.networks import (
     copy_of_weights,
     image_model,
 )
-from securesplit.core.models.optimizer import Adam
+from securesplit.core.models.own import load_weights, optimizer_for
 from securesplit.core.scores.objective import Ints
 from securesplit.core.seeds import generator
 from securesplit.core.storage import State
@@ -41,9 +42,13 @@ class NetworkModel(GradientModel):
     def _inputs(self) -> Tensor:
         return torch.from_numpy(self.inputs).to(choose_device(self.device))
 
+    @functools.cached_property
+    def _bottom(self) -> nn.Module:
+        """Built once, since a user's may be slow to build. `load_state` replaces its weights."""
+        return self._first_weights().to(self._inputs.device)
+
     def _reset(self) -> None:
-        self._bottom = self._first_weights().to(self._inputs.device)
-        self._optimizer = Adam(self._bottom, self.design.learning_rate)
+        self._optimizer = optimizer_for(self._bottom, self.design.learning_rate)
         self._best: dict[str, Tensor] | None = None
         self._rows_learnt = 0
         self.sender = HookSender(self, self._inputs, self._bottom, self._optimizer)
@@ -52,6 +57,9 @@ class NetworkModel(GradientModel):
         return self._bottom.state_dict()
 
     def _first_weights(self) -> nn.Module:
+        if self.builder:
+            parts = (self.features, self.design.preprocessing, self._inputs, self.design.embedding)
+            return own_bottom(self.builder, *parts, self.design.seed)
         layers = (self.design.hidden, self.design.embedding, self.design.seed)
         architecture, canvas = self.design.architecture, self.features.canvas
         # A job has one architecture, which is for the parties that hold images.
@@ -87,14 +95,15 @@ class NetworkModel(GradientModel):
 
     @property
     def _size(self) -> int:
-        return sum(weights.numel() for weights in self._bottom.parameters())
+        return max(sum(weights.numel() for weights in self._bottom.parameters()), 1)
 
     def _earlier(self) -> list[Path]:
         return sorted(RunFolder(self.folder).epochs.glob("[0-9]*.safetensors"))
 
     @torch.no_grad()
     def all_sent(self, rows: Ints) -> tuple[Any, str]:
-        inputs, bottom, earlier = self._inputs[rows], self._first_weights(), self._earlier()
+        final = self._bottom(inputs := self._inputs[rows]).numpy()
+        bottom, earlier = self._first_weights(), self._earlier()
         random, mixed = generator(self.design.seed, "projection"), np.zeros(1)
         width = min(self.design.embedding * (len(earlier) + 1), _AUDITED_WIDTH)
         for path in (None, *earlier):
@@ -104,7 +113,7 @@ class NetworkModel(GradientModel):
             mixed = mixed + blocks @ random.normal(size=(blocks.shape[1], width))
         epochs = f"{len(earlier)} epochs" if earlier else "no epoch, since this run kept none"
         words = f"each row's blocks from the first weights, the final ones, and the end of {epochs}"
-        return np.hstack([self._bottom(inputs).numpy(), mixed]), words
+        return np.hstack([final, mixed]), words
 
     def audited_rows(self) -> int:
         return _AUDITED_PRODUCTS // (self._size * (len(self._earlier()) + 2))
@@ -130,7 +139,7 @@ class NetworkModel(GradientModel):
 
     def load_state(self, state: State) -> None:
         self._reset()
-        self._bottom.load_state_dict(state["weights"])
+        load_weights(self._bottom, state["weights"])
         self._best, self._rows_learnt = state.get("best"), state.get("rows_learnt", 0)
         if "optimizer" in state:
             self._optimizer.load_state(state["optimizer"])

@@ -21,9 +21,10 @@ from securesplit.client.vertical.model import (
 )
 from securesplit.client.vertical.scores import ScoreModel
 from securesplit.core import limits
+from securesplit.core.config.model_names import bare, named_builder, stored_builder
 from securesplit.core.crypto.cache import MatchCache
-from securesplit.core.errors import Diverged, ProtocolError
-from securesplit.core.inputs.features import EventFeatures, Features, read_features
+from securesplit.core.errors import Diverged, InputError, ProtocolError
+from securesplit.core.inputs.features import EventFeatures, Features
 from securesplit.core.progress import report_progress
 from securesplit.core.scores.objective import Ints
 from securesplit.core.seeds import fresh_seed
@@ -46,7 +47,7 @@ class VerticalParty(Participant):
         )
         self.settings = settings
         self._hook = hook
-        self._features = features or read_features(settings.own, settings.id_setting)
+        self._features = features or settings.features()
         self.ids = self._features.ids
         """Those of the catalog. In training on events, the features are of fewer."""
         self._cutoffs: OwnCutoffs | None = None
@@ -63,7 +64,10 @@ class VerticalParty(Participant):
         self._asked = AskedRows(Matches(), 0)
         self._seed = fresh_seed() if settings.seed is None else settings.seed
         self._caps = caps_for(self._features, settings.own.max_exposure)
+        given = None if settings.serving else settings.model
+        self._builder = named_builder(given) if given else None
         self._take_up_folder()
+        self._own_model = bool(self._builder)
         listed = self._model.sender.listed() if self._model and settings.serving else self.ids
         self._catalog = OwnCatalog(
             listed, self._seed, MatchCache(settings.own.cache_for(self.name))
@@ -82,6 +86,14 @@ class VerticalParty(Participant):
         require_within(stored.caps, self._caps)
         if self._cutoffs and stored.cutoffs is not None:
             self._features = self._cutoffs.resumed(stored.cutoffs)
+        if settings.serving and stored.model:
+            self._builder = stored_builder(stored.model, settings.model, settings.model_setting)
+        elif bare(stored.model) != bare(self._builder.name if self._builder else ""):
+            began = f"the model {bare(stored.model)!r}" if stored.model else "the built-in model"
+            raise InputError(
+                f"The run in {folder} began with {began}. Resume with that, or start a new run in "
+                "another folder."
+            )
         self._caps, self._model = stored.caps, self._model_for(stored)
         if settings.serving:
             self._model.load_state(dict(stored))
@@ -90,7 +102,9 @@ class VerticalParty(Participant):
         settings.require_same_data(stored.fingerprint, self._model.fingerprint)
 
     def _model_for(self, design: PartyDesign) -> PartyModel:
-        return build_model(design, self._features, self._hook, self.folder, self.settings.device)
+        return build_model(
+            design, self._features, self._hook, self.folder, self.settings.device, self._builder
+        )
 
     def staleness(self) -> str | None:
         """What there is to say of answers that come from old events."""
@@ -210,7 +224,9 @@ class VerticalParty(Participant):
         if self._cutoffs:
             self._features = self._cutoffs.begun(timed=bool(welcome.time_unit))
         train_rows = self._in_features(train_rows)
-        design = new_design(self.name, welcome, self._features, train_rows, self._seed, self._caps)
+        design = new_design(
+            self.name, welcome, self._features, train_rows, self._seed, self._caps, self._builder
+        )
         self._model = self._model_for(design.model_copy(update={"matches": matches}))
         self._asked = asked
         self._model.save_design()

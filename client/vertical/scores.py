@@ -1,7 +1,8 @@
 """A party's score: fitted once on the targets that the server sends, and explained on request."""
 
+import functools
 import logging
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -15,20 +16,36 @@ from securesplit.core.scores.scorer import Scorer
 from securesplit.core.storage import State
 from securesplit.proto import messages as m
 
+if TYPE_CHECKING:
+    from securesplit.client.own.learner import ModuleLearner, ModuleScorer
+
 log = logging.getLogger(__name__)
 
 _AUDITED_SCORES, _COST_OF_REASONS, _AUDITED_NAMES = 50_000, 10, 100
 
+Fitted: TypeAlias = "Scorer | ModuleScorer"
+
 
 class ScoreModel(PartyModel):
-    _last_fit: tuple[tuple[Objective, bytes], tuple[Scorer, Floats]] | None = None
+    _last_fit: tuple[tuple[Objective, bytes], tuple[Fitted, Floats]] | None = None
     """Outlasts a rollback, after which the same targets come again."""
+    _learner: "ModuleLearner | None" = None
+
+    @functools.cached_property
+    def _encoder(self) -> TableEncoder:
+        return TableEncoder.from_state(self.design.preprocessing["table"])
 
     def _reset(self) -> None:
-        self._encoder = TableEncoder.from_state(self.design.preprocessing["table"])
+        if self.builder and not self._learner:
+            from securesplit.client.own.learner import learner_for
+
+            parts = (self.features, self.design.preprocessing, self.inputs, self.design.embedding)
+            self._learner = learner_for(
+                self.builder, *parts, self.device, self.design.learning_rate
+            )
         self._places = np.full(len(self.inputs), -1)
         self._places[self.design.train_rows] = np.arange(len(self.design.train_rows))
-        self._scorer: Scorer | None = None
+        self._scorer: Fitted | None = None
         self._out_of_fold = np.empty((0, self.design.embedding))
         if type(self.hook) is Hook:
             self.sender = Sender(self.features.ids, self._scores)
@@ -60,11 +77,25 @@ class ScoreModel(PartyModel):
         task = (objective, targets.tobytes())
         if not self._last_fit or self._last_fit[0] != task:
             log.info("Fitting a score on %s rows.", f"{len(targets):,}")
-            inputs = self.inputs[self.design.train_rows]
-            given = inputs, self._encoder.categorical, targets, objective, self.design.seed
-            fitted = Scorer.fit(*given, texts=self._encoder.texts.values())
-            self._last_fit = task, fitted
+            rows = self.design.train_rows
+            self._last_fit = task, self._cross_fit(self.inputs, targets, objective, rows=rows)
         self._scorer, self._out_of_fold = self._last_fit[1]
+
+    def _cross_fit(
+        self,
+        inputs: Any,
+        targets: Floats,
+        objective: Objective,
+        folds: Ints | None = None,
+        rows: Ints | None = None,
+    ) -> tuple[Fitted, Floats]:
+        """As `Scorer.fit`, by the party's own module if it has one."""
+        seed = self.design.seed
+        if self._learner:
+            inputs = inputs if rows is None else inputs[rows]
+            return self._learner.fit(inputs, targets, objective, seed, folds)
+        given = inputs, self._encoder.categorical, targets, objective, seed
+        return Scorer.fit(*given, folds=folds, rows=rows, texts=self._encoder.texts.values())
 
     def _scores(self, rows: Ints) -> Block:
         """A training row's comes from models that never saw its target."""
@@ -76,12 +107,18 @@ class ScoreModel(PartyModel):
         return scores.astype(np.float32)
 
     def reasons(self, rows: Ints) -> m.Reasons:
+        if not isinstance(scorer := self._fitted(), Scorer):
+            return self._no_reasons(rows)
         self.explained = True
-        columns = self._fitted().telling_columns(self.inputs[rows], self._encoder.slots)
+        columns = scorer.telling_columns(self.inputs[rows], self._encoder.slots)
         used = np.unique(columns[columns >= 0])[: limits.IDS_A_MESSAGE]
         codes = np.where(np.isin(columns, used), used.searchsorted(columns) + 1, 0)
         names = self._encoder.names
         return m.Reasons(codes.reshape(len(rows), -1), tuple(names[column] for column in used))
+
+    def _no_reasons(self, rows: Ints) -> m.Reasons:
+        shape = (len(rows), self.design.embedding * limits.NAMED_COLUMNS)
+        return m.Reasons(np.zeros(shape, np.int64), ())
 
     def all_sent(self, rows: Ints) -> tuple[Any, str]:
         scores = self._scores(rows)
@@ -96,7 +133,7 @@ class ScoreModel(PartyModel):
     def audited_rows(self) -> int:
         return _AUDITED_SCORES // self.design.embedding // (_COST_OF_REASONS * self.explained or 1)
 
-    def _fitted(self) -> Scorer:
+    def _fitted(self) -> Fitted:
         if self._scorer is None:
             raise ProtocolError("asked for scores before it sent any targets")
         return self._scorer
@@ -110,6 +147,7 @@ class ScoreModel(PartyModel):
 
     def load_state(self, state: State) -> None:
         self._reset()
-        self._scorer = Scorer.from_state(state["weights"]) if state["weights"] else None
+        if state["weights"]:
+            self._scorer = (self._learner or Scorer).from_state(state["weights"])
         self._out_of_fold = state.get("out_of_fold", self._out_of_fold)
         self.sender.load_state(state["hook"])

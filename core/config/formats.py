@@ -31,7 +31,8 @@ def with_defaults(job: Mapping[str, Any]) -> dict[str, Any]:
     images = any(one.get("images") for one in _parties(job))
     pixels = any(str(one.get("path")).endswith(PIXELS_SUFFIX) for one in _parties(job))
     tables = not (benchmark or images or pixels)
-    kind = default("model", "kind", "scores" if second and tables else "network")
+    built_in = not _has_own_model(job)
+    kind = default("model", "kind", "scores" if second and tables and built_in else "network")
     if images and kind == "network":
         default("model", "architecture", "patches")
     # A score model hands its labels over, so it is never left without privacy by default.
@@ -71,3 +72,8 @@ def _with_filter_reading(job: Mapping[str, Any]) -> dict[str, Any]:
 def _parties(job: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     parties = given.values() if isinstance(given := job.get("parties"), Mapping) else ()
     return [one for one in parties if isinstance(one, Mapping)]
+
+
+def _has_own_model(job: Mapping[str, Any]) -> bool:
+    own_top = isinstance(model := job.get("model"), Mapping) and isinstance(model.get("top"), str)
+    return own_top or any(one.get("model") for one in _parties(job))

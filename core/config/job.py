@@ -5,12 +5,13 @@ import itertools
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, TypeAdapter, field_validator, model_validator
 
 from securesplit.core import limits
 from securesplit.core.config.decision import DecisionConfig, PrivacyConfig
 from securesplit.core.config.events import EventsConfig, TimeUnit, Zone
 from securesplit.core.config.formats import NEWEST, PIXELS_SUFFIX, with_defaults
+from securesplit.core.config.model_names import ModelName, anchored, checked_name
 from securesplit.core.config.read_options import Words
 from securesplit.core.config.table import TableConfig
 from securesplit.core.options import Options
@@ -24,6 +25,7 @@ Matching = Literal["private", "plain"]
 Layers = Annotated[
     tuple[Annotated[int, Field(ge=1, le=limits.LAYER_WIDTH)], ...], Field(max_length=limits.LAYERS)
 ]
+_TOP = (128, 64)
 Seconds = Annotated[float, Field(gt=0, le=limits.SECONDS)]
 
 # What `predict --data NAME=FILE` calls the label holder's own columns.
@@ -92,6 +94,11 @@ class PartyConfig(TableConfig):
     reasons: bool = True
     events: EventsConfig | None = None
     max_exposure: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field({})
+    model: ModelName | None = None
+
+    def anchored(self, folder: Path, name: str) -> Self:
+        model = {"model": anchored(self.model, folder)} if self.model else {}
+        return super().anchored(folder, name).model_copy(update=model)
 
     @field_validator("max_exposure", mode="before")
     @classmethod
@@ -136,7 +143,23 @@ class ModelConfig(Options):
     merge: Merge = "concat"
     architecture: Literal["dense", "patches", "conv", "vgg19"] = "dense"
     bottom: Layers = (256, 128, 64)
-    top: Layers = (128, 64)
+    top: Layers | str = _TOP
+
+    @field_validator("top", mode="wrap")
+    @classmethod
+    def _layers_or_a_name(cls, value: Any, _: object) -> Any:
+        """One at a time, so that an error speaks of the one that was meant."""
+        is_name = isinstance(value, str)
+        return checked_name(value) if is_name else TypeAdapter(Layers).validate_python(value)
+
+    @property
+    def own_top(self) -> str | None:
+        return self.top if isinstance(self.top, str) else None
+
+    @property
+    def top_layers(self) -> tuple[int, ...]:
+        """Beside an own top, the defaults serve the networks that it is compared with."""
+        return _TOP if isinstance(self.top, str) else self.top
 
     @model_validator(mode="after")
     def _fits_in_memory(self) -> Self:
@@ -259,6 +282,12 @@ class Job(Options):
             raise ValueError("decision.max_influence is for score models. Set model.kind: scores.")
         if self.serving.blind and not (self.scores or self.horizontal):
             raise ValueError("serving.blind is for score models. Set model.kind: scores.")
+        if self.model.own_top and self.horizontal:
+            raise ValueError(
+                "an own top is for the vertical mode. Give model.top a list of widths."
+            )
+        if self.model.own_top and self.scores:
+            raise ValueError("a score model's top is a sum. Remove model.top, or set model.kind.")
         if self.scores and self.dataset:
             raise ValueError("a score model needs tables, not images. Set model.kind: network.")
         return self
@@ -269,9 +298,10 @@ class Job(Options):
             labels = [f"parties.{name}.label" for name, one in self.parties.items() if one.label]
             wrong, partition = [*labels, *filter(self._is_set, ["train.round_steps"])], "dirichlet"
         else:
-            caps = [f"parties.{n}.max_exposure" for n, p in self.parties.items() if p.max_exposure]
-            caps += [f"parties.{n}.events" for n, p in self.parties.items() if p.events]
-            wrong, partition = [*caps, *filter(self._is_set, _VERTICAL_KEYS)], "strips"
+            own = [f"parties.{n}.max_exposure" for n, p in self.parties.items() if p.max_exposure]
+            own += [f"parties.{n}.events" for n, p in self.parties.items() if p.events]
+            own += [f"parties.{n}.model" for n, p in self.parties.items() if p.model]
+            wrong, partition = [*own, *filter(self._is_set, _VERTICAL_KEYS)], "strips"
         if wrong:
             raise ValueError(
                 f"the mode '{self.mode}' has no '{wrong[0]}'. Remove it, or set 'mode'."

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from securesplit.core.config.job import Job, PartyConfig
+from securesplit.core.config.model_names import anchored
 from securesplit.core.errors import InputError
 
 _MAX_BYTES = 2**20
@@ -97,6 +98,8 @@ def load_job(
     job = Job.parse(with_settings(values, overrides), where)
     if job.labels and not job.labels.located:
         raise InputError(f"{where}: 'labels.path' is missing. Add it, or 'database' and 'query'.")
+    if job.model.own_top:
+        job = job.updated("model", top=anchored(job.model.own_top, folder))
     return job.model_copy(
         update={
             "labels": job.labels and job.labels.anchored(folder, "labels.data"),
@@ -109,7 +112,9 @@ def load_job(
     )
 
 
-def load_party(path: Path | None, flags: Mapping[str, Any]) -> PartyConfig:
+def load_party(
+    path: Path | None, flags: Mapping[str, Any], where: str = "The client's flags"
+) -> PartyConfig:
     """A deployed party's keys: those in its own file, overridden by its flags. It names no
     column as a reason unless it says so."""
     values = {"id": "id", "reasons": False}
@@ -117,9 +122,16 @@ def load_party(path: Path | None, flags: Mapping[str, Any]) -> PartyConfig:
         own = {**values, **read_yaml(path, "party", "the keys that a party has in a job")}
         party = PartyConfig.parse(own, str(path)).anchored(path.parent, "data")
         # A flag for a file replaces a database, and the other way round.
-        replaced = party.LOCATION if "path" in flags else {"path"} if "database" in flags else None
+        replaced = (
+            party.LOCATION
+            if {"path", "data"} & {*flags}
+            else {"path"}
+            if "database" in flags
+            else None
+        )
         values = party.model_dump(exclude_unset=True, exclude=replaced)
-    return PartyConfig.parse(with_settings(values, flags), "The client's flags")
+    party = PartyConfig.parse(with_settings(values, flags), where)
+    return party.model_copy(update={"model": anchored(party.model)}) if party.model else party
 
 
 def _anchored(group: Any, key: str, folder: Path) -> Any:

@@ -92,8 +92,8 @@ class TableFeatures(Features):
     def encode(self, preprocessing: State) -> NDArray[np.float32]:
         if "table" not in preprocessing:
             raise InputError(
-                f"The model was trained on images, and {self.table.path} is a table. If a column "
-                "has their paths, name it in the key images (--images)."
+                f"The model was not trained on a table, and {self.table.path} is one. If a column "
+                "has the paths of images, name it in the key images (--images)."
             )
         self._follow(preprocessing.get("events"))
         encoder = TableEncoder.from_state(preprocessing["table"])

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from securesplit.core.config.job import Device, Merge, ModelConfig
+from securesplit.core.config.model_names import Builder
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.canvas import Canvas
 from securesplit.core.models.convolution import Convolutions
+from securesplit.core.models.own import OwnModule
 from securesplit.core.seeds import generator
 from securesplit.core.tasks.decision import Decision
 
@@ -142,7 +144,9 @@ class TopModel(nn.Module):
         seed: int,
         amounts: bool = False,
         own_codes: Mapping[int | range, int] = {},
+        builder: Builder | None = None,
     ):
+        """`builder` is that of the operator's own head."""
         super().__init__()
         self.merge = model.merge
         self.own: nn.Module | None = None
@@ -150,8 +154,14 @@ class TopModel(nn.Module):
         if own_inputs:
             self.own = bottom_model(own_inputs, model.bottom, model.embedding, seed + 1, own_codes)
             inputs += model.embedding
-        self.head = perceptron([inputs, *model.top, classes], seed)
-        self.amount = perceptron([inputs, *model.top, 1], seed + 2) if amounts else None
+
+        def layers(outputs: int, seed: int) -> nn.Module:
+            if builder:
+                return OwnModule(builder, torch.zeros(1, inputs), outputs, seed)
+            return perceptron([inputs, *model.top_layers, outputs], seed)
+
+        self.head = layers(classes, seed)
+        self.amount = layers(1, seed + 2) if amounts else None
 
     def head_inputs(self, blocks: Tensor, keep: Tensor, own: Tensor) -> Tensor:
         parts = [merge_blocks(blocks, keep, self.merge), (~keep).to(blocks.dtype)]

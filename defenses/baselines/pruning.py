@@ -8,14 +8,15 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear
 
+from securesplit.core.errors import InputError
 from securesplit.core.models import TopModel
 from securesplit.core.options import Options
 from securesplit.core.seeds import generator
-from securesplit.defenses.base import Batch, Defense, Verdict
+from securesplit.defenses.base import Batch, Defense, Setup, Verdict
 
 
 def _layers(top: TopModel) -> list[nn.Linear]:
-    return [layer for layer in top.head if isinstance(layer, nn.Linear)]
+    return [layer for layer in top.head.modules() if isinstance(layer, nn.Linear)]
 
 
 class MagnitudeOptions(Options):
@@ -51,6 +52,14 @@ class AdversarialPruning(Defense):
     kinds = ("network",)
     options_type = AdversarialOptions
     BATCH_ROWS, RATE, MOMENTUM, CLEAN_SHARE = 128, 0.2, 0.9, 0.2
+
+    def __init__(self, options: AdversarialOptions, setup: Setup) -> None:
+        super().__init__(options, setup)
+        if setup.own_top:
+            raise InputError(
+                "The defense 'anp' needs the built-in top. Take it out of 'defenses', or give "
+                "model.top a list of widths."
+            )
 
     def calibrate(self, trained: Batch, held_out: Batch, top: TopModel) -> Verdict:
         layers, pruned = _layers(top), []

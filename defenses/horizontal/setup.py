@@ -23,7 +23,9 @@ def setup_for(
         seed=seed,
         device=device,
         mode=job.mode,
-        server_widths=server_widths(job.mode, job.model.embedding, job.model.top, len(classes)),
+        server_widths=server_widths(
+            job.mode, job.model.embedding, job.model.top_layers, len(classes)
+        ),
         learning_rate=job.train.learning_rate,
         format=job.format,
     )

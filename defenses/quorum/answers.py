@@ -6,7 +6,7 @@ Masks are rows x parties.
 import itertools
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from securesplit.core.models import TopModel
 from securesplit.core.models.networks import only_kept
@@ -20,7 +20,7 @@ _SPOILING_NATS = 0.02
 def without_each(batch: Batch, keep: Tensor, top: TopModel) -> tuple[Tensor, Tensor]:
     """The logits, and those with each party left out in turn: rows x parties x classes."""
     _, parties, width = batch.blocks.shape
-    if top.merge != "concat":
+    if top.merge != "concat" or not isinstance(top.head, nn.Sequential):
         others = ~torch.eye(parties, dtype=torch.bool, device=keep.device)
         each = [top(batch.blocks, keep & mask, batch.own) for mask in others]
         return top(batch.blocks, keep, batch.own), torch.stack(each, 1)

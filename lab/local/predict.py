@@ -21,9 +21,11 @@ from securesplit.client.vertical.model import FinishedParty
 from securesplit.client.vertical.party import VerticalParty
 from securesplit.core import limits
 from securesplit.core.config.job import LABEL_HOLDER, Job, LabelsConfig
+from securesplit.core.config.model_names import Given
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError, RunError
 from securesplit.core.files import write_atomically
+from securesplit.core.options import suggest
 from securesplit.core.predictions import Prediction
 from securesplit.core.reloading import warn_of
 from securesplit.core.storage.run_folder import RunFolder
@@ -48,16 +50,19 @@ log = logging.getLogger(__name__)
 
 
 def predict_locally(
-    run: Path, files: Mapping[str, Path | TableConfig]
+    run: Path, files: Mapping[str, Path | TableConfig], models: Mapping[str, Given] = {}
 ) -> tuple[tuple[str, ...], list[Prediction]]:
-    """The classes, and a prediction for every id in any of the files, as a server would give it."""
+    """The classes, and a prediction for every id in any of the files, as a server would give it.
+    `models` are the sides' own, as far as the user has named them."""
     if holds_whole_model(run):
         return predict_own(run, files)
     if clients := {
         one.name: one for one in RunFolder(run).parties.glob("*") if holds_whole_model(one)
     }:
         return predict_files(clients, files)
-    model = ServerModel.load(run)
+    model = ServerModel.load(run, top=models.get(LABEL_HOLDER), setting=_setting(LABEL_HOLDER))
+    for name in models.keys() - {LABEL_HOLDER, *model.parties}:
+        raise InputError(f"There is no party '{name}'. {suggest(name, model.parties)}")
     serving = model.job.serving.model_copy(update={"blind": False})
     job = model.job.model_copy(update={"matching": "plain", "serving": serving})
     assert job.labels
@@ -75,7 +80,9 @@ def predict_locally(
     pool = PartyPool(model.parties, job.model.embedding, seconds, _fail, StopRequest())
     ids: dict[str, None] = {}
     for name in parties:
-        party = _serving_party(run, name, files[name], job.parties[name].reasons, cutoffs)
+        party = _serving_party(
+            run, name, files[name], job.parties[name].reasons, cutoffs, models.get(name)
+        )
         pool.add(connect(party, admission))
         ids |= dict.fromkeys(party.ids)
     wanted = list(ids | dict.fromkeys(cutoffs or own.ids))
@@ -95,6 +102,10 @@ def _cutoffs(labels: LabelsConfig, rows: Path | TableConfig) -> dict[str, float]
     if labels.features and not alike_names(table.columns, labels.time):
         return None
     return cutoffs_by_id(labels, table, np.ones(len(table.ids), np.bool_))
+
+
+def _setting(side: str) -> str:
+    return f"--model {side}=MODULE:FUNCTION, or `models` in Python"
 
 
 def _fail(party: str, what: str) -> NoReturn:
@@ -145,6 +156,7 @@ def _serving_party(
     data: Path | TableConfig,
     reasons: bool,
     cutoffs: Mapping[str, float] | None,
+    model: Given,
 ) -> VerticalParty:
     folder = party_folder(run, name)
     settings = PartySettings(
@@ -156,6 +168,8 @@ def _serving_party(
         device="cpu",
         consent=Consent(allow_plain_ids=True),
         record=False,
+        given_model=model,
+        model_setting=_setting(name),
     )
     checked = checked_party(settings, Hook(), cutoffs=cutoffs)
     if cutoffs is None and (stale := checked.party.staleness()):

@@ -13,6 +13,7 @@ from securesplit.attacks.shared.guesses import Guesses
 from securesplit.attacks.shared.ledger import Ledger
 from securesplit.attacks.shared.outcome import Outcome
 from securesplit.core.config.job import Job
+from securesplit.core.config.model_names import trust
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.files import claimed, read_json, require_unused, write_json
@@ -97,6 +98,8 @@ def prepared(job: Job) -> Iterator[tuple[Job, Path, Path | None]]:
             "Change model.kind, or choose another attack."
         )
     check_files(job)
+    for name in filter(None, [job.model.own_top, *(one.model for one in job.parties.values())]):
+        trust(name)
     with TemporaryDirectory(prefix="securesplit-") as folder:
         scratch = Path(folder)
         job = write_party_files(job, scratch / "data")

@@ -36,7 +36,7 @@ from securesplit.server.training.result import read_result
 logger = logging.getLogger(__name__)
 
 
-def score(run: Path, ledgers: Sequence[Path]) -> dict[str, Any]:
+def score(run: Path, ledgers: Sequence[Path], top: str | None = None) -> dict[str, Any]:
     """Add the detection and attack figures to the run's result.json, and return all of it.
 
     `ledgers` are the attackers' output folders; with none, every block counts as honest.
@@ -45,7 +45,7 @@ def score(run: Path, ledgers: Sequence[Path]) -> dict[str, Any]:
     for figures, key in ((result, "attack"), (result, "leakage"), (result["detection"], "recall")):
         figures.pop(key, None)
     if result["job"]["mode"] == "vertical":
-        _add_vertical_figures(run, result, ledgers)
+        _add_vertical_figures(run, ServerModel.load(run, top=top), result, ledgers)
     else:
         detection, attack = horizontal_figures(run, result["run_id"], ledgers)
         result["detection"] |= detection
@@ -56,8 +56,9 @@ def score(run: Path, ledgers: Sequence[Path]) -> dict[str, Any]:
     return result
 
 
-def _add_vertical_figures(run: Path, result: dict[str, Any], ledgers: Sequence[Path]) -> None:
-    model = ServerModel.load(run)
+def _add_vertical_figures(
+    run: Path, model: ServerModel, result: dict[str, Any], ledgers: Sequence[Path]
+) -> None:
     passive = [folder for folder in ledgers if Guesses.is_in(folder)]
     others = [one for one in ledgers if one not in passive and not _left_no_ledger(one, model)]
     books = _load_ledgers(others, model)

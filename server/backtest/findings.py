@@ -31,12 +31,18 @@ _UNITS: tuple[Callable[[str], str], ...] = (
 
 
 def findings(
-    run: Path, files: Sequence[Path], outcomes: Path, id_column: str, column: str, read: ReadOptions
+    run: Path,
+    files: Sequence[Path],
+    outcomes: Path,
+    id_column: str,
+    column: str,
+    read: ReadOptions,
+    top: str | None = None,
 ) -> dict[str, Any]:
     """For the decisions in `files`, or without any, for those in the log."""
     if (manifest := RunManifest[Any].find(run)) and manifest.job["mode"] != "vertical":
         raise InputError(f"{run} is not a vertical run, and only those have partners' scores.")
-    model = ServerModel.load(run)
+    model = ServerModel.load(run, top=top)
     rows = reading.decisions(run, model, files)
     rows = reading.with_outcomes(rows, model, outcomes, id_column, column, read)
     held_out, trained = reading.held_out(run, model)

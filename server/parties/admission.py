@@ -36,7 +36,7 @@ def welcome_to(job: Job, run_id: str, serving: bool) -> Welcome:
         silence_seconds=min(max(waits, 6 * 3600), limits.SECONDS),
         architecture="" if job.model.architecture == "dense" else job.model.architecture,
         mode=wire_mode(job.mode),
-        top=job.model.top if job.horizontal else (),
+        top=job.model.top_layers if job.horizontal else (),
         aggregator=aggregator_name(job),
         requires=tuple(name for name, needed in needs.items() if needed),
         label_epsilon=job.epsilon or 0,

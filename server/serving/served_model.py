@@ -53,7 +53,9 @@ class ServedModel(Admission):
     ) -> None:
         """The model and its defenses are the run's; `job` gives the label file and deadlines.
         Its partners are added to `partners`, by run and name, unless another refit's are there."""
-        model = ServerModel.load(run, choose_device(job.device))
+        model = ServerModel.load(
+            run, choose_device(job.device), job.model.own_top, "model.top in the job"
+        )
         self.name, self._run = model.design.name, run
         settings = job.model_copy(update={"model": model.job.model, "privacy": model.job.privacy})
         super().__init__(welcome_to(settings, model.run_id, serving=True), model.parties)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from securesplit.core.config.job import Job
+from securesplit.core.config.model_names import bare
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.seeds import fresh_seed
@@ -69,6 +70,8 @@ def as_stored(job: Job, run: Path) -> Job:
 def _essentials(job: Job) -> dict[str, Any]:
     # The first release stored only the options that the job gave.
     job = job.model_copy(update={"defenses": with_all_options(job)})
+    if job.model.own_top:
+        job = job.updated("model", top=bare(job.model.own_top))
     settings = job.model_dump(mode="json", exclude=_MAY_CHANGE)
     return settings | {"parties": list(job.parties), "matching": job.id_matching}
 

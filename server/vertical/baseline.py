@@ -73,7 +73,7 @@ def network_alone(
     """The same layers, trained for at most `epochs`."""
     layers, true, count = joint.job.model, cohort.true, len(cohort.train)
     seed, classes = derive_seed(joint.design.seed, "alone"), cohort.strata
-    hidden = [*layers.bottom, layers.embedding, *layers.top]
+    hidden = [*layers.bottom, layers.embedding, *layers.top_layers]
     width = classes + (true.amounts is not None)
     network = bottom_model(cohort.own.shape[1], hidden, width, seed, codes).to(joint.device)
     if true.amounts is None:

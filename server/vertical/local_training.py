@@ -1,5 +1,6 @@
 """Networks that the label holder trains without the parties, on the true labels."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from securesplit.core.models.networks import copy_of_weights
-from securesplit.core.models.optimizer import Adam
+from securesplit.core.models.own import backward, learning, optimizer_for
 from securesplit.core.seeds import derive_seed, generator
 from securesplit.defenses import Batch
 from securesplit.server.model import ServerModel
@@ -30,11 +31,13 @@ def train_locally(
 ) -> None:
     """With early stopping. `losses` are that of some training rows, and that of validation."""
     settings = joint.job.train
-    optimizer = Adam(network, settings.learning_rate)
+    optimizer, steps = optimizer_for(network, settings.learning_rate), itertools.count()
     history, best = [], copy_of_weights(network)
     for epoch in range(min(epochs, math.ceil(_MOST_ROWS / rows))):
         for some in torch.from_numpy(epoch_order(seed, epoch, rows)).split(joint.design.batch_size):
-            losses[0](some).backward()
+            with learning(network, next(steps)):
+                loss = losses[0](some)
+            backward(network, loss)
             optimizer.step()
         with torch.no_grad():
             history.append(losses[1]().item())

@@ -73,8 +73,10 @@ class VerticalMode:
                 earlier.manifest.run_id,
                 earlier.manifest.seed,
             )
-        # So that a defense refuses its settings, and compiles, before any party has to wait.
-        ServerModel(job, self._model_design(len(labels.ids)), self._device)
+        # So that defenses compile, and wrong settings or a wrong top are refused, before any wait.
+        trial = self._model_design(len(labels.ids))
+        trial.own_width = int(bool(job.labels and job.labels.features))
+        ServerModel(job, trial, self._device)
         self._cohort = self._cohort_of(self.manifest.cohort) if self.manifest.cohort else None
         self._found: dict[Link, NDArray[np.int64]] = {}
         self._proofs: dict[str, NDArray[np.uint8]] = {}

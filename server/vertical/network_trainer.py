@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from securesplit.core.models.networks import copy_of_weights, start_at_prior
-from securesplit.core.models.optimizer import Adam
+from securesplit.core.models.own import backward, learning, optimizer_for
 from securesplit.core.seeds import generator
 from securesplit.core.storage import State
 from securesplit.defenses.chain import Inspection
@@ -25,11 +25,12 @@ class NetworkTrainer(VerticalTrainer):
         self._batch_size: int = model.design.batch_size
         steps_an_epoch = math.ceil(len(fetcher.cohort.train) / self._batch_size)
         super().__init__(model, fetcher, audit, model.job.train, steps_an_epoch)
-        self._optimizer = Adam(model.top, self._settings.learning_rate)
+        self._optimizer = optimizer_for(model.top, self._settings.learning_rate)
         self._best: dict[str, Tensor] | None = None
         self._order = (-1, np.empty(0, np.int64))
         labels = fetcher.cohort.shared.labels[: len(fetcher.cohort.train)]
-        start_at_prior(model.top.head, labels.bincount(minlength=len(model.strata)))
+        if not model.job.model.own_top:
+            start_at_prior(model.top.head, labels.bincount(minlength=len(model.strata)))
 
     def take_step(self) -> dict[str, str]:
         """Nothing changes unless every embedding arrives. Returns the parties to exclude."""
@@ -76,13 +77,15 @@ class NetworkTrainer(VerticalTrainer):
         if not counted.any():
             return torch.zeros_like(batch.blocks)
         blocks = batch.blocks.requires_grad_()
-        logits = top(blocks, seen.visible, batch.own)
+        with learning(top, self.step):
+            logits = top(blocks, seen.visible, batch.own)
+            amounts = top.amounts(blocks, seen.visible, batch.own)
         targets = self.fetcher.cohort.shared.take(batch.rows)
-        loss = targets.loss(logits, top.amounts(blocks, seen.visible, batch.own), counted)
+        loss = targets.loss(logits, amounts, counted)
         total = sum(self.chain.penalties(batch, top, logits), loss)
         if not total.isfinite():
             raise self.diverged()
-        total.backward()
+        backward(top, total)
         self._optimizer.step()
         self.losses.append(loss.item())
         gradients, blocks.grad = blocks.grad, None

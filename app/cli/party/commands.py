@@ -8,8 +8,7 @@ from typer import Option, echo
 
 from securesplit.cli import flags
 from securesplit.cli.flags import LogFormat, explained
-from securesplit.cli.invite import joined
-from securesplit.cli.party.exposure import audit_after_training, check_exposure_flags, show_estimate
+from securesplit.cli.party.exposure import check_exposure_flags, show_estimate
 from securesplit.cli.party.options import (
     CONNECT_SECONDS,
     PINS,
@@ -19,7 +18,6 @@ from securesplit.cli.party.options import (
     party_keys,
     with_party_flags,
 )
-from securesplit.core.errors import InputError
 from securesplit.core.reloading import ReloadRequest
 from securesplit.core.storage.run_folder import RunFolder
 from securesplit.terminal import showing_logs
@@ -83,18 +81,14 @@ def _take_part(given: PartyFlags, make_hook: Callable[["Session"], "Hook"]) -> N
         from securesplit.client import main
         from securesplit.client.consent import Consent, describe
         from securesplit.client.counts import Counts
-        from securesplit.client.session import Session
+        from securesplit.client.joining import sessions_for
         from securesplit.client.settings import PartySettings
-        from securesplit.proto.channel import addresses
-        from securesplit.proto.dialing import Endpoint, load_identity
 
         own = party_keys(given)
         check_exposure_flags(given, own)
-        _follow_invitation(given)
-        identity = load_identity(given.identity, given.insecure, "party", given.name)
-        endpoints = [Endpoint(one, identity) for one in addresses(given.server)]
-        # Training has one server, which is the first.
-        session = Session(endpoints[0], given.connect_seconds)
+        keys = (given.identity, given.insecure, given.connect_seconds)
+        given.name, every = sessions_for(given.invite, given.server, given.name, *keys)
+        session = every[0]
         settings = PartySettings(
             name=given.name,
             own=own,
@@ -113,32 +107,24 @@ def _take_part(given: PartyFlags, make_hook: Callable[["Session"], "Hook"]) -> N
             mode=cast("Mode", given.mode.value),
         )
         if given.preview:
-            echo(describe(welcome := main.preview(given.name, session), bool(own.events)))
+            echo(
+                describe(
+                    welcome := main.preview(given.name, session), bool(own.events), bool(own.model)
+                )
+            )
             show_estimate(given, settings, welcome)
             return
         check_mode_flags(given, own)
         hook = make_hook(session)
         if given.serve:
-            sessions = [session.to(one) for one in endpoints]
+            sessions = [session.to(one.endpoint) for one in every]
             main.serve(settings, hook, sessions, reload, not given.no_data_check)
         else:
             main.train(given.out, lambda: _member(given, settings, hook), session, given.resume)
-            audit_after_training(given, own)
+            if given.mode == "vertical" and not given.no_exposure:
+                from securesplit.client.vertical.exposure import audit_after_training
 
-
-def _follow_invitation(given: PartyFlags) -> None:
-    if given.invite:
-        given.identity, given.server, name = joined(
-            given.invite,
-            given.identity,
-            given.insecure,
-            "party",
-            given.server,
-            given.connect_seconds,
-        )
-        given.name = given.name or name
-    elif not (given.server and given.name):
-        raise InputError("Give --invite FILE, or both --server and --name.")
+                audit_after_training(settings, given.exposure)
 
 
 def _member(given: PartyFlags, settings: "PartySettings", hook: "Hook") -> "Participant":

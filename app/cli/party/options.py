@@ -83,6 +83,7 @@ class PartyFlags:
     events: flags.Events = None
     windows: flags.Windows = None
     time_zone: flags.TimeZone = None
+    model: flags.Model = None
     preview: Annotated[
         bool, Option("--preview", help="Show the server's job and stop, having sent no data.")
     ] = False
@@ -152,6 +153,7 @@ def party_keys(given: PartyFlags) -> "PartyConfig":
         "label": given.label,
         "text": given.text,
         "images": given.images,
+        "model": given.model,
         "reasons": given.reasons or None,
         **flags.event_keys(given.events, given.windows, given.time_zone),
         "max_exposure": parse_caps(given.max_exposure or []) or None,
@@ -171,6 +173,8 @@ def check_mode_flags(given: PartyFlags, own: "PartyConfig") -> None:
             raise InputError("--label, --seal-key and --pins are for the other modes. Set --mode.")
     elif own.events:
         raise InputError("--events is for the vertical mode. Give one row for each id.")
+    elif own.model:
+        raise InputError("An own model is for the vertical mode. Remove --model.")
     elif given.serve:
         raise InputError(NO_SERVING)
     elif not (given.seal_key and given.pins):
