@@ -46,15 +46,6 @@ def without_torch(tmp_path_factory):
 
 
 @pytest.fixture
-def forking_path(tmp_path_factory):
-    """A folder for PYTHONPATH, with which a launcher that a shell starts forks its children too."""
-    folder = tmp_path_factory.mktemp("site")
-    (folder / "fork_server.py").symlink_to(ROOT / "tests" / "support" / "fork_server.py")
-    (folder / "sitecustomize.py").write_text("import fork_server\nfork_server.install()\n")
-    return str(folder)
-
-
-@pytest.fixture
 def start(tmp_path):
     with background(tmp_path) as starter:
         yield starter

@@ -1,6 +1,7 @@
 """The commands that work on files on one machine."""
 
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,6 +25,15 @@ def demo(
     ] = None,
 ) -> None:
     """Let one of four partners plant a backdoor, without and with the defenses."""
+    from securesplit.core.config.loader import load_job
+    from securesplit.lab.local.demo import demo_job
+    from securesplit.lab.local.launcher import forking_from_here
+
+    with forking_from_here(load_job(demo_job(None))):
+        _demo(out)
+
+
+def _demo(out: Path | None) -> None:
     from securesplit.api import new_run_folder
     from securesplit.core.config.loader import load_job
     from securesplit.core.files import require_unused
@@ -80,13 +90,17 @@ def run(
     ] = False,
 ) -> None:
     """Train a job here, with the server and each party as a process of its own."""
-    from securesplit import api
-    from securesplit.core.config.loader import parse_settings
+    from securesplit.core.config.loader import load_job, parse_settings
+    from securesplit.lab.local.launcher import forking_from_here
 
-    overrides = parse_settings(settings or [])
-    api.run(
-        job, out, overrides=overrides, in_process=in_process, resume=resume, baselines=baselines
-    )
+    checked = load_job(job, parse_settings(settings or []))
+    with nullcontext() if in_process else forking_from_here(checked):
+        from securesplit.lab.local.runner import run_job
+        from securesplit.summary import print_summary
+
+        with showing_logs(verbose=False):
+            result = run_job(checked, out, in_process, resume, baselines)
+    print_summary(result, out)
 
 
 def score(

@@ -25,7 +25,7 @@ BENCHMARKS = {
     "scores": score_cost.against_pooled,
     "rows": scale.by_rows,
     "matching": matching.against_the_curve,
-    "start": start_up.cold_and_warm,
+    "start": start_up.against_the_release,
     "serving": load.under_load,
     "soak": load.for_ten_minutes,
 }

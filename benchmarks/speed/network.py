@@ -16,7 +16,7 @@ from bench import MNIST_TRAIN_ROWS, Bench, epoch_seconds, ratio, spread
 
 from securesplit.core.config.job import Job
 from securesplit.core.inputs.features import PixelFeatures
-from securesplit.lab.local.process import share_cores, with_threads
+from securesplit.lab.local.launcher import share_cores, with_threads
 from securesplit.server.vertical.labels import read_labels
 
 EPOCHS = {5000: 8, 128: 3}

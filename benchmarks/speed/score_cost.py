@@ -13,7 +13,7 @@ from score_runs import adult, around_training, children_seconds, deployed, gener
 import securesplit
 from securesplit.core.scores.objective import Objective
 from securesplit.core.tasks.privacy import default_epsilon, stray_chance
-from securesplit.lab.local.process import with_threads
+from securesplit.lab.local.launcher import with_threads
 
 _SIGNAL = Objective(2, stray_chance(default_epsilon(2), 2)).signal
 _SEEDS = (21, 22, 23, 24, 25)

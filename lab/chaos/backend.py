@@ -23,7 +23,8 @@ from securesplit.lab.chaos_caller import call_until
 from securesplit.lab.chaos_tripwire import Tripwire
 from securesplit.lab.local.cluster import Cluster
 from securesplit.lab.local.folders import party_folder
-from securesplit.lab.local.process import SERVER, with_threads
+from securesplit.lab.local.launcher import with_threads
+from securesplit.lab.local.process import SERVER
 from securesplit.lab.local.runner import prepared
 
 REFERENCE_SECONDS = 24 * 3600

@@ -7,6 +7,8 @@ import sys
 import threading
 import time
 
+from securesplit.lab.local.launcher import raise_threads
+
 _SAVE_SECONDS = 5
 _GRACE_SECONDS = 10
 
@@ -23,5 +25,6 @@ def _follow_launcher() -> None:
 
 
 if __name__ == "__main__":
+    raise_threads(os.environ)
     threading.Thread(target=_follow_launcher, daemon=True).start()
     runpy.run_module("securesplit", run_name="__main__")

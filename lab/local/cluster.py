@@ -17,7 +17,8 @@ from securesplit.core.tables.sources.frames import portable
 from securesplit.core.tls.authority import issue_trial
 from securesplit.lab.local.folders import board_folder, party_folder, party_seed
 from securesplit.lab.local.keys import PINS, key_file, write_seals
-from securesplit.lab.local.process import SERVER, Process, share_cores
+from securesplit.lab.local.launcher import fork_servers, share_cores, takes_small_steps
+from securesplit.lab.local.process import SERVER, Process
 from securesplit.server.parties.faults import FaultRecord
 from securesplit.server.training.result import read_result
 
@@ -59,6 +60,7 @@ class Cluster:
 
     def __enter__(self) -> Self:
         self._exits.enter_context(terminating_like_ctrl_c())
+        self._forks = self._exits.enter_context(fork_servers(self.job))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -79,10 +81,12 @@ class Cluster:
         servers, parties = share_cores(self.cores, len(self.job.parties))
         if name == SERVER:
             arguments, log_name, threads = self._server_arguments(), "server", servers
+            threads = 1 if takes_small_steps(self.job) else threads
         else:
             arguments, log_name, threads = self._party_arguments(name), f"party-{name}", parties
         log_file = RunFolder(self._run).logs / f"{log_name}.jsonl"
-        self.processes[name] = self.process_type(name, arguments, log_file, threads)
+        forks = self._forks.for_partners if arguments[0] == "client" else self._forks.with_torch
+        self.processes[name] = self.process_type(name, arguments, log_file, threads, forks)
 
     def wait(self) -> None:
         """Return when the run is finished; raise the error of whatever process ends it early."""

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import os
 import subprocess
 import sys
 import threading
@@ -14,43 +13,45 @@ from typing import IO
 from securesplit.core.errors import InputError, RunError, SecureSplitError
 from securesplit.core.files import appending
 from securesplit.core.progress import report_progress
+from securesplit.lab.local.fork_server import ForkServer
+from securesplit.lab.local.launcher import Forked, with_threads
 
 log = logging.getLogger(__name__)
 
 # No party can have this name.
 SERVER = "the server"
-_THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
-
-
-def share_cores(cores: int, parties: int) -> tuple[int, int]:
-    """Threads for the server and for each party. The two sides compute in turn, and of many cores
-    half are usually the others' twins."""
-    useful = max(cores // 2, min(cores, 2))
-    return useful, max(useful // parties, 1)
-
-
-def with_threads(threads: int) -> dict[str, str]:
-    """The environment for a child. Thread counts that the user has set stand."""
-    # Spinning threads would take the cores from the process whose turn it is.
-    waiting = {"OMP_WAIT_POLICY": "PASSIVE"}
-    return dict.fromkeys(_THREAD_SETTINGS, str(threads)) | waiting | os.environ
 
 
 class Process:
-    def __init__(self, name: str, arguments: Sequence[str], log_file: Path, threads: int) -> None:
+    popen: subprocess.Popen[bytes] | Forked
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Sequence[str],
+        log_file: Path,
+        threads: int,
+        server: ForkServer | None = None,
+    ) -> None:
+        """It gets a session of its own: Ctrl-C must reach the launcher alone, which has the run's
+        server save before it stops."""
         self.name = name
         self.log_file = log_file
         self._error: str | None = None
         command = [sys.executable, "-P", "-m", "securesplit.lab.local.child"]
-        self.popen = subprocess.Popen(
-            [*command, *arguments, "--log-format=json"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            env=with_threads(threads) | {"no_grpc_proxy": "localhost,127.0.0.1"},
-            # Ctrl-C must reach the launcher alone, which has the server save before it stops.
-            start_new_session=True,
-        )
+        command += [*arguments, "--log-format=json"]
+        environment = with_threads(threads) | {"no_grpc_proxy": "localhost,127.0.0.1"}
+        if server:
+            self.popen = Forked(server, command, environment)
+        else:
+            self.popen = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                env=environment,
+                start_new_session=True,
+            )
         self._reader = threading.Thread(target=self._read, args=[self.popen.stderr], daemon=True)
         self._reader.start()
 

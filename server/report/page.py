@@ -80,6 +80,13 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
+def compile_templates() -> None:
+    """For a fork server, so that the processes of a run need not each do it."""
+    environment = _template().environment
+    for name in environment.list_templates(["html", "css"]):
+        environment.get_template(name)
+
+
 def _causes(facts: Facts) -> dict[str, Any]:
     if not facts["finished"]:
         return {}

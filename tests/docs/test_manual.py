@@ -43,8 +43,7 @@ def words(text):
 
 
 @pytest.fixture(autouse=True)
-def _in_a_venv(forking_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", forking_path, prepend=os.pathsep)
+def _in_a_venv():
     if not os.path.exists(f"{sys.prefix}/bin/activate"):  # noqa: PTH110
         pytest.skip("the pages activate a virtual environment")
 

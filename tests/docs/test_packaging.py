@@ -20,7 +20,7 @@ def test_the_generated_protobuf_code_is_current(tmp_path):
     )
 
 
-def test_a_wheel_holds_every_module_under_one_name_and_runs_the_demo(tmp_path, forking_path):
+def test_a_wheel_holds_every_module_under_one_name_and_runs_the_demo(tmp_path):
     source = tmp_path / "source"
     for folder in ("app", *PACKAGES):
         shutil.copytree(
@@ -48,7 +48,7 @@ def test_a_wheel_holds_every_module_under_one_name_and_runs_the_demo(tmp_path, f
         wheel.extractall(tmp_path / "site")
 
     def output(*arguments):
-        variables = os.environ | {"PYTHONPATH": f"{tmp_path / 'site'}{os.pathsep}{forking_path}"}
+        variables = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
         done = subprocess.run(
             arguments,
             env=variables,

@@ -111,7 +111,9 @@ def test_ending_run_saves_and_leaves_no_process(tmp_path, start, cold, monkeypat
     job, run = write_lender(tmp_path, matching="plain", **endless), tmp_path / "run"
     launcher = start("run", job, "--out", run)
     wait_until(lambda: steps_of(run, "step") or launcher.poll() is not None)
-    assert len(psutil.Process(launcher.pid).children()) == 3, launcher.output
+    lines = [" ".join(child.cmdline()) for child in psutil.Process(launcher.pid).children()]
+    for role in ("child server ", "--name=bank ", "--name=telco "):
+        assert sum(role in line for line in lines) == 1, lines
     launcher.send_signal(number)
     if number == signal.SIGINT:
         assert "--resume" in launcher.finish(1)
