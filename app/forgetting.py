@@ -26,7 +26,8 @@ from securesplit.core.files import (
     write_atomically,
     write_json,
 )
-from securesplit.core.predictions import inert
+from securesplit.core.ids.rules import checked_rules, normalized
+from securesplit.core.predictions import as_given, inert
 from securesplit.core.storage.lineup import Lineup
 from securesplit.core.storage.run_folder import RunFolder
 
@@ -45,10 +46,11 @@ class Forgotten:
     failures: list[str] = field(default_factory=list)
 
 
-def forget(target: Path, ids: Sequence[str]) -> Forgotten:
-    """`target` is a folder, or a file that `predict` wrote. One file's failure stops no other."""
-    people, done = _People(ids), Forgotten()
-    files = list(dict.fromkeys(_files(target)))
+def forget(target: Path, ids: Sequence[str], rules: Sequence[str] = ()) -> Forgotten:
+    """`target` is a folder, or a file that `predict` wrote. One file's failure stops no other.
+    Ids are normalised by `rules`, and by those of each run that the folder holds."""
+    files, done = list(dict.fromkeys(_files(target))), Forgotten()
+    people = _People(ids, {tuple(rules), *(one for path in files for one in _id_rules(path, done))})
     if not any(_cleaner(path, people) or path.suffix == ".safetensors" for path in files):
         raise InputError(
             f"{target} holds nothing that SecureSplit wrote. Give the --out of a server, a client "
@@ -81,6 +83,19 @@ def _files(target: Path) -> Iterator[Path]:
     for root in [target, *(one.folder(target) for one in (lineup.models if lineup else ()))]:
         for folder, _, names in os.walk(root, onerror=refuse):
             yield from (Path(folder, name).resolve() for name in sorted(names))
+
+
+def _id_rules(path: Path, done: Forgotten) -> Iterator[tuple[str, ...]]:
+    """An operator has them in its job, and a partner in its record of each handshake."""
+    try:
+        if path.name in (_NAMES.result.name, _NAMES.progress.name):
+            labels = read_json(path).get("job", {}).get("labels") or {}
+            yield checked_rules(labels.get("normalize", ()))
+        elif path.name == _NAMES.sent.name:
+            lines = (line for line in settled_lines(path) if b'"normalize"' in line)
+            yield from (checked_rules(json.loads(line).get("normalize", ())) for line in lines)
+    except (SecureSplitError, OSError, AttributeError, TypeError, ValueError):
+        done.notes.append(f"Cannot tell from {path} how ids are normalised. Give --normalize.")
 
 
 def _notes(path: Path) -> Iterator[str]:
@@ -116,11 +131,19 @@ def _holds_answers(path: Path) -> bool:
 
 
 class _People:
-    def __init__(self, ids: Sequence[str]) -> None:
+    def __init__(self, ids: Sequence[str], rule_sets: set[tuple[str, ...]]) -> None:
+        self._normal = {rules: set(normalized(ids, rules)) - {""} for rules in rule_sets if rules}
+        ids = [*ids, *itertools.chain(*self._normal.values())]
         self._ids = set(ids)
         self._logged = {id_[: limits.ID_BYTES] for id_ in ids}
         self._cells = set(map(inert, ids))
         self._marks = {mark(id_.encode()) for id_ in ids}
+
+    def _is_named(self, cell: str) -> bool:
+        """A file of answers has the spelling of whoever asked."""
+        return cell in self._cells or any(
+            normalized([as_given(cell)], rules)[0] in ids for rules, ids in self._normal.items()
+        )
 
     def from_sent(self, entry: Entry) -> Entry:
         if "ids" not in entry:
@@ -153,13 +176,13 @@ class _People:
             with path.open(newline="", encoding="utf-8") as file:
                 yield from filter(None, csv.reader(file))
 
-        if not any(line[0] in self._cells for line in itertools.islice(lines(), 1, None)):
+        if not any(self._is_named(line[0]) for line in itertools.islice(lines(), 1, None)):
             return False
         numbered = path.name == _NAMES.predictions.name and RunFolder(path.parent).rows.exists()
         with _changing(path) as mode:
             writer = csv.writer(text := io.StringIO())
             for number, line in enumerate(lines()):
-                if not (number and line[0] in self._cells):
+                if not (number and self._is_named(line[0])):
                     writer.writerow(line)
                 elif numbered:
                     writer.writerow([_NO_ID, *line[1:]])

@@ -9,13 +9,17 @@ from securesplit.core import limits
 from securesplit.core.config.events import TimeUnit
 from securesplit.core.config.job import ModelConfig, RecoveryConfig, TrainConfig
 from securesplit.core.errors import InputError, ProtocolError
-from securesplit.proto.capabilities import BLIND, PATCHES, SCORES, mismatch
+from securesplit.proto.capabilities import BLIND, PATCHES, SCORES, mismatch, rule_names
 from securesplit.proto.messages import RUN_ID, Array, Hello, Welcome, quotable
 
 _DISCLOSURES = {
     "splitfed": "The server gets the labels of training rows, and the fed server the weights.",
     "u-shaped": "Labels stay here, and every pinned client gets the weights.",
 }
+SHAPES_DISCLOSURE = (
+    "If the server asks why few ids match, the client sends their commonest shapes, such as "
+    "AA-9999. `securesplit check` shows them, and --no-id-shapes withholds them."
+)
 
 
 class ConsentError(InputError):
@@ -140,6 +144,7 @@ def describe(welcome: Welcome, events: bool = False, own_model: bool = False) ->
         model += f"trained at rate {welcome.learning_rate:g}"
     if welcome.label_epsilon:
         labels = f" Labels are differentially private, at epsilon = {welcome.label_epsilon:g}."
+    rules = f" Ids need --normalize {rule_names(welcome.id_rules, ',')}." * bool(welcome.id_rules)
     if welcome.serving:
         task, labels = "answer prediction requests", ""
     if BLIND in welcome.requires:
@@ -155,6 +160,6 @@ def describe(welcome: Welcome, events: bool = False, own_model: bool = False) ->
     elif events:
         disclosure += " The server sends no times, so every event up to the table's end counts."
     return (
-        f"Run {welcome.run_id}: {task}. {disclosure}{labels} For each row asked, the client sends "
-        f"{count}, from {'its own model' if own_model else model}."
+        f"Run {welcome.run_id}: {task}. {disclosure}{rules}{labels} For each row asked, the "
+        f"client sends {count}, from {'its own model' if own_model else model}."
     )

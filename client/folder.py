@@ -34,7 +34,8 @@ class Source(BaseModel):
 
     model_config = ConfigDict(extra="allow")
 
-    id: str
+    id: str | list[str]
+    normalize: list[str] = []
     read: dict[str, Any] = {}
 
     def at(self, rows: Path | TableConfig, **more: Any) -> PartyConfig:

@@ -8,6 +8,7 @@ from pathlib import Path
 from securesplit.client.consent import Consent, ConsentError, describe
 from securesplit.core import limits
 from securesplit.core.errors import ProtocolError
+from securesplit.core.ids.rules import versioned
 from securesplit.core.storage import State
 from securesplit.core.storage.checkpoints import Checkpoints, step_of
 from securesplit.proto import messages as m
@@ -27,12 +28,19 @@ class Participant(ABC):
         mode: str,
         serving: bool = False,
         offers: tuple[str, ...] = (),
+        id_rules: tuple[str, ...] = (),
     ) -> None:
         self.name = name
         self.folder = folder
         self._consent, self._serving = consent, serving
         purpose: m.Purpose = "serve" if serving else "train"
-        self._hello = m.Hello(name, purpose, mode=m.wire_mode(mode), supports=SUPPORTED + offers)
+        self._hello = m.Hello(
+            name,
+            purpose,
+            mode=m.wire_mode(mode),
+            supports=SUPPORTED + offers,
+            id_rules=versioned(id_rules),
+        )
         self._checkpoints = Checkpoints(folder, name)
         self._welcome: m.Welcome | None = None
 

@@ -15,6 +15,7 @@ import grpc
 from securesplit.core import limits
 from securesplit.core.errors import InputError, RunError, SecureSplitError
 from securesplit.core.frames import Frame, is_frame
+from securesplit.core.ids.keys import GivenId, as_text
 from securesplit.core.predictions import Opinion, Prediction, Predictions
 from securesplit.core.progress import report_progress
 from securesplit.proto.channel import RETRY_AFTER, SERVICE, addresses
@@ -133,15 +134,19 @@ class Client:
         """The model's classes, known after the first call."""
 
     def predict(
-        self, ids: Sequence[str] | Any, *, columns: Mapping[str, Sequence[object]] | Any = None
+        self, ids: Sequence[GivenId] | Any, *, columns: Mapping[str, Sequence[object]] | Any = None
     ) -> Predictions:
         """One prediction for each id, in order and all from one model. `columns` are the label
         holder's own, a value for each id; without them the server looks in its label file.
-        `ids` may be a column of a data frame, and `columns` a data frame."""
+        An id of several columns is a tuple. `ids` may be a column of a data frame, and `columns` a
+        data frame."""
         if isinstance(ids, str):
             raise InputError("predict takes a list of ids. For one, pass [id].")
         if is_frame(ids):
-            raise InputError("predict takes one column of ids. Pass the frame as columns=.")
+            raise InputError(
+                "predict takes one column of ids, or a tuple for each id of several columns. Pass "
+                "the frame as columns=."
+            )
         ids = ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids)
         columns = Frame.of(columns).table.to_pydict() if is_frame(columns) else columns or {}
         if any(len(values) != len(ids) for values in columns.values()):
@@ -155,12 +160,12 @@ class Client:
         )
 
     def _from_one_model(
-        self, ids: Sequence[str], columns: Mapping[str, Sequence[object]]
+        self, ids: Sequence[GivenId], columns: Mapping[str, Sequence[object]]
     ) -> list[Prediction] | None:
         predictions: list[Prediction] = []
         for start in range(0, len(ids), _IDS_A_CALL):
             part = slice(start, start + _IDS_A_CALL)
-            request = PredictRequest(protocol=PROTOCOL, ids=map(str, ids[part]))
+            request = PredictRequest(protocol=PROTOCOL, ids=map(as_text, ids[part]))
             for name, values in columns.items():
                 request.columns[name].CopyFrom(_column(values[part]))
             reply = self._ask(request)

@@ -13,7 +13,7 @@ from securesplit.client.consent import CapReached
 from securesplit.client.hook import Hook
 from securesplit.client.session import Session
 from securesplit.client.settings import PartySettings
-from securesplit.client.vertical.checking import CheckedParty, checked_party
+from securesplit.client.vertical.checking import CheckedParty, checked_party, with_stored_rules
 from securesplit.core.errors import InputError, SecureSplitError
 from securesplit.core.reloading import ReloadRequest, ServedFile
 from securesplit.core.storage.lineup import Lineup
@@ -158,7 +158,7 @@ class ServingClient:
             log.error("Serving the other models only. %s", error)
 
     def _open(self, folder: Path) -> ServedFile[CheckedParty]:
-        settings = replace(self._settings, folder=folder)
+        settings = with_stored_rules(replace(self._settings, folder=folder))
         file = ServedFile(settings.own.path or settings.data_name, partial(self._read, settings))
         if 2 * (rows := len(file.rows.ids)) < (trained := file.rows.training_rows or 0):
             log.warning(

@@ -7,6 +7,8 @@ PARTY_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 CHECKPOINT_NAME = re.compile(r"[0-9]{1,12}-[0-9a-f]{8}")
 IDS = 20_000_000
 ID_BYTES = 256
+# The columns of one id; the shapes that describe a side's ids, and the length of each.
+ID_PARTS, SHAPES, SHAPE_LETTERS = 8, 3, 48
 BATCH_ROWS = 65_536
 EMBEDDING_WIDTH = 4_096
 # Classes of a score model, each of which takes its own trees.

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -132,6 +132,16 @@ def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value + 0:.9g}"
     return "" if value is None else inert(str(value))
+
+
+def respelt(rows: Sequence[Prediction], ids: Iterable[str]) -> list[Prediction]:
+    """With the ids as they were given, in place of the normalised ones."""
+    return [replace(row, id=id_) for row, id_ in zip(rows, ids, strict=True)]
+
+
+def as_given(cell: str) -> str:
+    """Undoes `inert`."""
+    return cell[1:] if cell.startswith("'") and inert(cell[1:]) == cell else cell
 
 
 def inert(cell: str) -> str:

@@ -30,6 +30,7 @@ class Hello:
     protocol: int = PROTOCOL
     mode: str = ""
     supports: tuple[str, ...] = ()
+    id_rules: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Welcome:
     requires: tuple[str, ...] = ()
     label_epsilon: float = 0
     job_format: int = 0
+    id_rules: tuple[str, ...] = ()
     time_unit: str = ""
 
 
@@ -74,6 +76,17 @@ class Match:
 @dataclass(frozen=True)
 class Matched:
     points: Array
+
+
+@dataclass(frozen=True)
+class DescribeIds:
+    pass
+
+
+@dataclass(frozen=True)
+class IdShapes:
+    shapes: tuple[str, ...]
+    percents: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -288,11 +301,12 @@ class Complete:
 Notice = Welcome | Gradient | PackedGradient | KeepBest | UseBest | Goodbye | Deliver | Prove
 _RoundRequest = Describe | Agree | Begin | Load | Output | Collect | Complete
 _RowRequest = Cutoffs | Roster | Embed | Fit | Explain | ListRecords
-Request = ListIds | Match | _RowRequest | Checkpoint | Restore | Finish | Ping | _RoundRequest
+_IdRequest = ListIds | Match | DescribeIds
+Request = _IdRequest | _RowRequest | Checkpoint | Restore | Finish | Ping | _RoundRequest
 FromServer = Notice | Request
 _RoundAnswer = Description | Sealed | Loaded | Slope | Tally
 _RowAnswer = Eventless | Embedding | PackedEmbedding | Reasons | Records
-FromParty = Hello | Ready | IdList | Matched | _RowAnswer | Leave | _RoundAnswer
+FromParty = Hello | Ready | IdList | Matched | IdShapes | _RowAnswer | Leave | _RoundAnswer
 Message = FromServer | FromParty
 
 # Each tensor field's name says what it holds: its type and its number of dimensions.

@@ -130,6 +130,7 @@ class PartyFrame(_message.Message):
     PACKED_EMBEDDING_FIELD_NUMBER: _builtins.int
     REASONS_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
+    ID_SHAPES_FIELD_NUMBER: _builtins.int
     EVENTLESS_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     @_builtins.property
@@ -161,6 +162,8 @@ class PartyFrame(_message.Message):
     @_builtins.property
     def records(self) -> Global___Records: ...
     @_builtins.property
+    def id_shapes(self) -> Global___IdShapes: ...
+    @_builtins.property
     def eventless(self) -> Global___Eventless: ...
     def __init__(
         self,
@@ -180,13 +183,14 @@ class PartyFrame(_message.Message):
         packed_embedding: Global___PackedEmbedding | None = ...,
         reasons: Global___Reasons | None = ...,
         records: Global___Records | None = ...,
+        id_shapes: Global___IdShapes | None = ...,
         eventless: Global___Eventless | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "eventless", b"eventless", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "reasons", b"reasons", "records", b"records", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "eventless", b"eventless", "hello", b"hello", "id_list", b"id_list", "id_shapes", b"id_shapes", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "reasons", b"reasons", "records", b"records", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "eventless", b"eventless", "hello", b"hello", "id_list", b"id_list", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "reasons", b"reasons", "records", b"records", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "eventless", b"eventless", "hello", b"hello", "id_list", b"id_list", "id_shapes", b"id_shapes", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "reasons", b"reasons", "records", b"records", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "hello", "ready", "id_list", "matched", "embedding", "leave", "description", "sealed", "loaded", "slope", "tally", "packed_embedding", "reasons", "records", "eventless"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "hello", "ready", "id_list", "matched", "embedding", "leave", "description", "sealed", "loaded", "slope", "tally", "packed_embedding", "reasons", "records", "id_shapes", "eventless"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -223,6 +227,7 @@ class ServerFrame(_message.Message):
     EXPLAIN_FIELD_NUMBER: _builtins.int
     LIST_RECORDS_FIELD_NUMBER: _builtins.int
     PROVE_FIELD_NUMBER: _builtins.int
+    DESCRIBE_IDS_FIELD_NUMBER: _builtins.int
     CUTOFFS_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     @_builtins.property
@@ -290,6 +295,10 @@ class ServerFrame(_message.Message):
         """A notice."""
 
     @_builtins.property
+    def describe_ids(self) -> Global___DescribeIds:
+        """A request."""
+
+    @_builtins.property
     def cutoffs(self) -> Global___Cutoffs:
         """A request, for a party that supports "events"."""
 
@@ -323,13 +332,14 @@ class ServerFrame(_message.Message):
         explain: Global___Explain | None = ...,
         list_records: Global___ListRecords | None = ...,
         prove: Global___Prove | None = ...,
+        describe_ids: Global___DescribeIds | None = ...,
         cutoffs: Global___Cutoffs | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "cutoffs", b"cutoffs", "deliver", b"deliver", "describe", b"describe", "embed", b"embed", "explain", b"explain", "finish", b"finish", "fit", b"fit", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "list_records", b"list_records", "load", b"load", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "prove", b"prove", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "cutoffs", b"cutoffs", "deliver", b"deliver", "describe", b"describe", "describe_ids", b"describe_ids", "embed", b"embed", "explain", b"explain", "finish", b"finish", "fit", b"fit", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "list_records", b"list_records", "load", b"load", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "prove", b"prove", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "cutoffs", b"cutoffs", "deliver", b"deliver", "describe", b"describe", "embed", b"embed", "explain", b"explain", "finish", b"finish", "fit", b"fit", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "list_records", b"list_records", "load", b"load", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "prove", b"prove", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "cutoffs", b"cutoffs", "deliver", b"deliver", "describe", b"describe", "describe_ids", b"describe_ids", "embed", b"embed", "explain", b"explain", "finish", b"finish", "fit", b"fit", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "list_records", b"list_records", "load", b"load", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "prove", b"prove", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "welcome", "gradient", "keep_best", "use_best", "goodbye", "list_ids", "match", "roster", "embed", "checkpoint", "restore", "finish", "ping", "deliver", "describe", "agree", "begin", "load", "output", "collect", "complete", "packed_gradient", "fit", "explain", "list_records", "prove", "cutoffs"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "welcome", "gradient", "keep_best", "use_best", "goodbye", "list_ids", "match", "roster", "embed", "checkpoint", "restore", "finish", "ping", "deliver", "describe", "agree", "begin", "load", "output", "collect", "complete", "packed_gradient", "fit", "explain", "list_records", "prove", "describe_ids", "cutoffs"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -367,6 +377,7 @@ class Hello(_message.Message):
     CHECKPOINTS_FIELD_NUMBER: _builtins.int
     MODE_FIELD_NUMBER: _builtins.int
     SUPPORTS_FIELD_NUMBER: _builtins.int
+    ID_RULES_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     """The protocol version; this file describes 1."""
     party: _builtins.str
@@ -384,6 +395,10 @@ class Hello(_message.Message):
     def supports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The capabilities that the party has, beyond what every client of protocol 1 can do."""
 
+    @_builtins.property
+    def id_rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The rules by which it has normalised its ids. They must be those of the Welcome."""
+
     def __init__(
         self,
         *,
@@ -394,10 +409,11 @@ class Hello(_message.Message):
         checkpoints: _abc.Iterable[_builtins.str] | None = ...,
         mode: _builtins.str = ...,
         supports: _abc.Iterable[_builtins.str] | None = ...,
+        id_rules: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoints", b"checkpoints", "mode", b"mode", "party", b"party", "protocol", b"protocol", "purpose", b"purpose", "run_id", b"run_id", "supports", b"supports"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoints", b"checkpoints", "id_rules", b"id_rules", "mode", b"mode", "party", b"party", "protocol", b"protocol", "purpose", b"purpose", "run_id", b"run_id", "supports", b"supports"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -426,6 +442,7 @@ class Welcome(_message.Message):
     REQUIRES_FIELD_NUMBER: _builtins.int
     LABEL_EPSILON_FIELD_NUMBER: _builtins.int
     JOB_FORMAT_FIELD_NUMBER: _builtins.int
+    ID_RULES_FIELD_NUMBER: _builtins.int
     TIME_UNIT_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     run_id: _builtins.str
@@ -468,6 +485,12 @@ class Welcome(_message.Message):
     def requires(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The capabilities that the run needs. The server refuses a party whose Hello lacks one."""
 
+    @_builtins.property
+    def id_rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With the capability "normalize": the rules for ids in the order in which they apply, each with
+        its version, such as "case/1".
+        """
+
     def __init__(
         self,
         *,
@@ -488,11 +511,12 @@ class Welcome(_message.Message):
         requires: _abc.Iterable[_builtins.str] | None = ...,
         label_epsilon: _builtins.float = ...,
         job_format: _builtins.int = ...,
+        id_rules: _abc.Iterable[_builtins.str] | None = ...,
         time_unit: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregator", b"aggregator", "architecture", b"architecture", "embedding", b"embedding", "epochs", b"epochs", "hidden", b"hidden", "job_format", b"job_format", "label_epsilon", b"label_epsilon", "learning_rate", b"learning_rate", "mode", b"mode", "plain_ids", b"plain_ids", "protocol", b"protocol", "requires", b"requires", "run_id", b"run_id", "serving", b"serving", "silence_seconds", b"silence_seconds", "step_seconds", b"step_seconds", "time_unit", b"time_unit", "top", b"top"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregator", b"aggregator", "architecture", b"architecture", "embedding", b"embedding", "epochs", b"epochs", "hidden", b"hidden", "id_rules", b"id_rules", "job_format", b"job_format", "label_epsilon", b"label_epsilon", "learning_rate", b"learning_rate", "mode", b"mode", "plain_ids", b"plain_ids", "protocol", b"protocol", "requires", b"requires", "run_id", b"run_id", "serving", b"serving", "silence_seconds", b"silence_seconds", "step_seconds", b"step_seconds", "time_unit", b"time_unit", "top", b"top"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -598,6 +622,51 @@ class Matched(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Matched: _TypeAlias = Matched  # noqa: Y015
+
+@_typing.final
+class DescribeIds(_message.Message):
+    """For a party that supports "shapes", in training, if few ids match. Answered with IdShapes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeIds: _TypeAlias = DescribeIds  # noqa: Y015
+
+@_typing.final
+class IdShapes(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHAPES_FIELD_NUMBER: _builtins.int
+    PERCENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def shapes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to three, such as "AA-9999"."""
+
+    @_builtins.property
+    def percents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each, the percentage of the ids that have it."""
+
+    def __init__(
+        self,
+        *,
+        shapes: _abc.Iterable[_builtins.str] | None = ...,
+        percents: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["percents", b"percents", "shapes", b"shapes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IdShapes: _TypeAlias = IdShapes  # noqa: Y015
 
 @_typing.final
 class Prove(_message.Message):

@@ -115,8 +115,10 @@ class Coordinator:
             if keep_parties and isinstance(error, Stopped):
                 goodbye = COME_BACK
             # Other messages may quote an id, a label or a path.
-            elif isinstance(error, NoCohort | PartiesMissing | Stopped | Diverged):
-                goodbye = Goodbye("refused" if error.exit_code == 2 else "failed", str(error))
+            elif isinstance(error, NoCohort):
+                goodbye = Goodbye("refused", error.for_parties)
+            elif isinstance(error, PartiesMissing | Stopped | Diverged):
+                goodbye = Goodbye("failed", str(error))
             raise
         finally:
             self.admission.close(goodbye)
@@ -194,7 +196,7 @@ class Coordinator:
                 except NoRows as error:
                     if not self._goes_on or len(self._pool.links) == 1:
                         raise
-                    self._tracker.exclude(error.party, str(error).rstrip("."))
+                    self._tracker.exclude(error.party, error.for_parties.rstrip("."))
 
     def _require_essential(self) -> None:
         for name in self._mode.essential:

@@ -20,6 +20,7 @@ def check(
         str | None, Option(metavar="COL", help="The column to predict, if the file has it.")
     ] = None,
     read: flags.Read = None,
+    normalize: flags.Normalize = None,
     text: flags.Text = None,
     images: flags.Images = None,
     events: flags.Events = None,
@@ -30,12 +31,13 @@ def check(
     with showing_logs(verbose=False):
         from securesplit.core.config.loader import load_party
         from securesplit.core.config.read_options import ReadOptions
+        from securesplit.core.ids.shapes import in_words, shapes_of
         from securesplit.core.inputs.checking import check_table
         from securesplit.core.inputs.features import read_events
         from securesplit.core.tables.table import open_table
 
-        keys = {"path": file, "id": id_column, "text": text or ()}
-        keys |= {"read": ReadOptions.from_flags(read or [])}
+        keys: dict[str, object] = {"path": file, "id": id_column, "text": text or ()}
+        keys |= {"normalize": normalize or (), "read": ReadOptions.from_flags(read or [])}
         own = load_party(None, keys | flags.event_keys(events, windows, time_zone))
         table = read_events(own).table if own.events else open_table(own)
         checked = check_table(table, label, images)
@@ -47,6 +49,7 @@ def check(
         empty = "" if one.empty is None else f"{one.empty:,}"
         grid.add_row(*map(plain, (one.column, one.read_as, empty, one.values)))
     console = Console(highlight=False)
+    console.print(plain(f"The ids {in_words(shapes_of(table.ids))}.\n"), soft_wrap=True)
     console.print(grid)
     if checked.problems:
         raise InputError("\n".join(checked.problems))

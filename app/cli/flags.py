@@ -26,10 +26,11 @@ class LogFormat(enum.StrEnum):
 
 JobFile = Annotated[Path, Argument(metavar="JOB", help="The job file.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for all that this run stores.")]
-IdColumn = Annotated[str, Option("--id", metavar="COL", help="The column that identifies a row.")]
-OptionalId = Annotated[
-    str | None,
-    Option("--id", metavar="COL", help="The column that identifies a row, if the table has one."),
+ID_HELP = "The column that identifies a row, or several with commas between them."
+IdColumn = Annotated[str, Option("--id", metavar="COL", help=ID_HELP)]
+OptionalId = Annotated[str | None, Option("--id", metavar="COL", help=ID_HELP)]
+Normalize = Annotated[
+    str | None, Option(metavar="RULES", help="The job's rules for ids, such as trim,case,zeros.")
 ]
 Settings = Annotated[
     list[str] | None,

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
+from securesplit.cli import flags
 from securesplit.core.errors import InputError, RunError
 from securesplit.terminal import plain, showing_logs
 
@@ -17,19 +18,23 @@ def forget(
         list[str] | None, Argument(metavar="[ID]...", help="The ids, as the data spells them.")
     ] = None,
     ids: Annotated[Path | None, Option(metavar="FILE", help="A table or list of ids.")] = None,
+    id_column: flags.OptionalId = None,
+    normalize: flags.Normalize = None,
 ) -> None:
     """Remove people's ids from this side's logs and stored rows, also while it serves."""
     with showing_logs(verbose=False):
         from securesplit import forgetting
-        from securesplit.core.tables.table import read_ids
+        from securesplit.core.config.table import TableConfig
+        from securesplit.core.tables.id_lists import read_ids
 
-        people = [*(named or []), *(read_ids(ids) if ids else [])]
+        rules = TableConfig.parse({"normalize": normalize or ()}, "The flags").normalize
+        people = [*(named or []), *(read_ids(ids, id_column) if ids else [])]
         if not (people and all(people)):
             raise InputError("Name at least one id, and no empty one, or give --ids FILE.")
-        done = forgetting.forget(folder, people)
+        done = forgetting.forget(folder, people, rules)
     lines = [f"Removed from {path}." for path in done.changed]
     if not (done.changed or done.failures):
-        lines.append("No file holds any of these ids. They are compared as they are written.")
+        lines.append("No file holds any of these ids. Check their spelling, or give --normalize.")
     for line in [*lines, *dict.fromkeys(done.notes)]:
         echo(plain(line).plain)
     if done.failures:

@@ -138,6 +138,7 @@ def predict(
     ] = None,
     server: Annotated[str | None, Option(metavar="HOST:PORT", help="A serving server.")] = None,
     ids: Annotated[Path | None, Option(metavar="FILE", help="The ids to ask it about.")] = None,
+    id_column: flags.OptionalId = None,
     columns: Annotated[
         bool, Option("--columns", help="Send the other columns of --ids as the label holder's own.")
     ] = False,
@@ -155,11 +156,13 @@ def predict(
         if invite and ids and not (folder or data):
             identity, server, _ = joined(invite, identity, insecure, "caller", server, 0)
         if folder and not (server or ids or invite):
-            if columns or identity or insecure:
-                flags.log.warning("--columns, --identity and --insecure are for --server only.")
+            if id_column or columns or identity or insecure:
+                flags.log.warning(
+                    "--id, --columns, --identity and --insecure are for --server only."
+                )
             classes, rows = _ask_folder(folder, _named_files(data or []))
         elif server and ids and not (folder or data):
-            classes, rows = _ask_server(server, ids, columns, identity, insecure)
+            classes, rows = _ask_server(server, ids, id_column, columns, identity, insecure)
         else:
             raise InputError(
                 "Give either DIR with --data NAME=FILE, or --server or --invite with --ids FILE."
@@ -191,19 +194,25 @@ def _ask_folder(folder: Path, files: dict[str, Path]) -> tuple[tuple[str, ...], 
 
 
 def _ask_server(
-    server: str, path: Path, with_columns: bool, identity: Path | None, insecure: bool
+    server: str,
+    path: Path,
+    named: str | None,
+    with_columns: bool,
+    identity: Path | None,
+    insecure: bool,
 ) -> tuple[tuple[str, ...], list["Prediction"]]:
     from securesplit.client.prediction_client import Client
-    from securesplit.core.tables.table import read_ids, read_table
+    from securesplit.core.tables.id_lists import read_ids
+    from securesplit.core.tables.table import read_table
 
     columns: dict[str, list[object]] = {}
     if with_columns:
-        table = read_table(path, "id", id_setting="the header, by naming it 'id',")
+        table = read_table(path, named or "id")
         for name in table.columns:
             words, codes = table.words(name)
             fractions = name in table.numeric and any("." in word for word in words)
             cells = [float(word or "nan") if fractions else word for word in words]
             columns[name] = [cells[code] for code in codes]
     with Client(server, identity=identity, insecure=insecure) as client:
-        rows = client.predict(table.ids if with_columns else read_ids(path), columns=columns)
+        rows = client.predict(table.ids if with_columns else read_ids(path, named), columns=columns)
         return client.classes, rows

@@ -24,13 +24,15 @@ from securesplit.core import limits
 from securesplit.core.config.model_names import bare, named_builder, stored_builder
 from securesplit.core.crypto.cache import MatchCache
 from securesplit.core.errors import Diverged, InputError, ProtocolError
-from securesplit.core.inputs.features import EventFeatures, Features
+from securesplit.core.ids.shapes import shapes_of
+from securesplit.core.inputs.features import EventFeatures, Features, TableFeatures
 from securesplit.core.progress import report_progress
 from securesplit.core.scores.objective import Ints
 from securesplit.core.seeds import fresh_seed
 from securesplit.core.storage import State
+from securesplit.core.tables.table import Table
 from securesplit.proto import messages as m
-from securesplit.proto.capabilities import BLIND, EVENTS, REASONS
+from securesplit.proto.capabilities import BLIND, EVENTS, REASONS, SHAPES
 from securesplit.proto.packing import PACKED, pack
 
 
@@ -41,9 +43,17 @@ class VerticalParty(Participant):
         self, settings: PartySettings, hook: Hook, features: Features | None = None
     ) -> None:
         """`features` stand for the file in `settings`, if it has been read already."""
-        offers = (REASONS,) * settings.own.reasons + (EVENTS,) * bool(settings.own.events)
+        own = settings.own
+        offers = (REASONS,) * own.reasons + (EVENTS,) * bool(own.events)
+        offers += (SHAPES,) * (own.id_shapes and not settings.serving)
         super().__init__(
-            settings.name, settings.folder, settings.consent, "vertical", settings.serving, offers
+            settings.name,
+            settings.folder,
+            settings.consent,
+            "vertical",
+            settings.serving,
+            offers,
+            own.normalize,
         )
         self.settings = settings
         self._hook = hook
@@ -114,11 +124,17 @@ class VerticalParty(Participant):
         return self._cutoffs.in_features(rows) if self._cutoffs else rows
 
     @property
+    def table(self) -> Table | None:
+        return self._features.table if isinstance(self._features, TableFeatures) else None
+
+    @property
     def _run_id(self) -> str:
         return self._model.design.run_id if self._model else ""
 
     def _accept(self, welcome: m.Welcome) -> None:
         super()._accept(welcome)
+        if rules := self.settings.own.normalize:
+            self.settings.record_sent("id rules", normalize=rules)
         prepare(kind_of(welcome), self.settings.device)
 
     def _drop_pending(self) -> None:
@@ -149,6 +165,10 @@ class VerticalParty(Participant):
                 self._tested += len(points)
                 self.settings.record_sent("answers to blinded ids", count=len(points))
                 return m.Matched(self._catalog.answer(points, not welcome.serving))
+            case m.DescribeIds() if SHAPES in self._hello.supports:
+                shapes = shapes_of(self.ids)
+                self.settings.record_sent("id shapes", shapes=shapes)
+                return m.IdShapes(tuple(shapes), tuple(shapes.values()))
             case m.Prove(proofs) if not welcome.serving:
                 self._proved = self._catalog.proved(proofs)
                 return None

@@ -13,7 +13,8 @@ from securesplit.core.config.events import EventsConfig, TimeUnit, Zone
 from securesplit.core.config.formats import NEWEST, PIXELS_SUFFIX, with_defaults
 from securesplit.core.config.model_names import ModelName, anchored, checked_name
 from securesplit.core.config.read_options import Words
-from securesplit.core.config.table import TableConfig
+from securesplit.core.config.table import IdColumns, TableConfig, id_names
+from securesplit.core.ids.rules import checked_rules
 from securesplit.core.options import Options
 
 Mode = Literal["vertical", "splitfed", "u-shaped"]
@@ -55,7 +56,7 @@ def _as_text(value: Any) -> Any:
 
 
 class LabelsConfig(TableConfig):
-    id: str
+    id: IdColumns
     column: str
     features: tuple[str, ...] = ()
     task: Task | Literal["auto"] = "classification"
@@ -73,7 +74,7 @@ class LabelsConfig(TableConfig):
 
     @model_validator(mode="after")
     def _features_are_not_the_answer(self) -> Self:
-        for name in {self.id, self.column} & set(self.features):
+        for name in {*id_names(self.id), self.column} & set(self.features):
             raise ValueError(f"'{name}' is the id or the label. Take it out of labels.features.")
         for name in set(self.text) - set(self.features):
             raise ValueError(
@@ -93,6 +94,7 @@ class PartyConfig(TableConfig):
     images: str | None = None
     reasons: bool = True
     events: EventsConfig | None = None
+    id_shapes: bool = True
     max_exposure: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field({})
     model: ModelName | None = None
 
@@ -301,6 +303,7 @@ class Job(Options):
             own = [f"parties.{n}.max_exposure" for n, p in self.parties.items() if p.max_exposure]
             own += [f"parties.{n}.events" for n, p in self.parties.items() if p.events]
             own += [f"parties.{n}.model" for n, p in self.parties.items() if p.model]
+            own += [f"parties.{n}.normalize" for n, p in self.parties.items() if p.normalize]
             wrong, partition = [*own, *filter(self._is_set, _VERTICAL_KEYS)], "strips"
         if wrong:
             raise ValueError(
@@ -380,6 +383,32 @@ class Job(Options):
                 f"{limits.ACTIVATIONS:,}. Shrink model.bottom, or lower a larger train.batch_size."
             )
         return self
+
+    @model_validator(mode="after")
+    def _one_set_of_id_rules(self) -> Self:
+        """Ids match only if both sides treat them alike, so what one side lists holds for all."""
+        sides = {"labels": self.labels} | {f"parties.{n}": p for n, p in self.parties.items()}
+        listed = {one.normalize: key for key, one in sides.items() if one and one.normalize}
+        if len(listed) > 1:
+            one, other, *_ = listed.values()
+            # By kind, since two countries for phone numbers cannot both be had.
+            every = {name.partition(":")[0]: name for rules in listed for name in rules}
+            raise ValueError(
+                f"{one} and {other} list different rules in 'normalize', and all sides must use "
+                "the same. List them in one place, such as labels.normalize: "
+                f"[{', '.join(checked_rules(every.values()))}]."
+            )
+        return self.with_id_rules(*listed) if listed else self
+
+    @property
+    def id_rules(self) -> tuple[str, ...]:
+        return self.labels.normalize if self.labels else ()
+
+    def with_id_rules(self, rules: tuple[str, ...]) -> Self:
+        update = {"normalize": rules}
+        parties = {name: one.model_copy(update=update) for name, one in self.parties.items()}
+        labels = self.labels and self.labels.model_copy(update=update)
+        return self.model_copy(update={"labels": labels, "parties": parties})
 
     @property
     def horizontal(self) -> bool:

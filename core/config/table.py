@@ -5,12 +5,20 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import unquote
 
-from pydantic import Field, PlainValidator, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
 
 from securesplit.core import limits
 from securesplit.core.config.read_options import ReadOptions, Words
 from securesplit.core.errors import InputError
 from securesplit.core.frames import Frame
+from securesplit.core.ids.rules import checked_rules
 from securesplit.core.options import Options
 
 _SQLITE, _POSTGRES = "sqlite:///", "postgresql://"
@@ -25,6 +33,25 @@ def _as_frame(value: Any) -> Frame | None:
         return Frame.of(value)
     except InputError as error:
         raise ValueError(str(error)) from error
+
+
+def _one_name_or_several(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return value
+    if not 0 < len(value) <= limits.ID_PARTS:
+        raise ValueError(
+            f"an id has 1 to {limits.ID_PARTS} columns. List those that identify a row."
+        )
+    return value[0] if len(value) == 1 else value
+
+
+IdColumns = Annotated[str | tuple[str, ...], BeforeValidator(_one_name_or_several)]
+Rules = Annotated[Words, AfterValidator(checked_rules)]
+
+
+def id_names(given: IdColumns) -> tuple[str, ...]:
+    """Text may name several columns with commas between them, as a flag does."""
+    return tuple(name.strip() for name in given.split(",")) if isinstance(given, str) else given
 
 
 class TableConfig(Options):
@@ -42,7 +69,8 @@ class TableConfig(Options):
     query_seconds: float = Field(600, gt=0, le=limits.SECONDS)
     password_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     password_file: Path | None = None
-    id: str | None = None
+    id: IdColumns | None = None
+    normalize: Rules = ()
     read: ReadOptions = ReadOptions()
     text: Words = ()
     match_cache: Path | None = None

@@ -45,7 +45,8 @@ def check_table(table: Table, label: str | None, images: str | None = None) -> C
     found = {name: Reading(name, "left out by you") for name in table.header if name}
     for name in table.set_aside:
         found[name] = Reading(name, "left out" if name in table.flattened(name) else "flattened")
-    found[table.id_column] = Reading(table.id_column, "id", 0, listing(table.ids, _EXAMPLES))
+    for name in table.id_columns:
+        found[name] = Reading(name, "id", 0, listing(table.ids, _EXAMPLES))
     if images:
         found |= _images(table, images, checked)
         checked.readings = [*found.values()]

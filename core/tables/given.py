@@ -28,7 +28,7 @@ def table_of(cells: Mapping[str, Sequence[str]], rows: int, options: ReadOptions
     each = ", ".join(f"unnest(?::VARCHAR[]) AS c{n}" for n in range(len(columns)))
     database.execute(f"CREATE TABLE cells AS SELECT {each}", columns)
     parts = [Part(rows)]
-    return Table(REQUEST, options, ids, "", [*cells], ["", *cells], {}, parts, database)
+    return Table(REQUEST, options, ids, ("",), [*cells], ["", *cells], {}, parts, database)
 
 
 def plain_quantities(

@@ -16,21 +16,19 @@ from numpy.typing import NDArray
 
 from securesplit.core import limits
 from securesplit.core.config.read_options import ReadOptions, option
-from securesplit.core.config.table import TableConfig
+from securesplit.core.config.table import IdColumns, TableConfig, id_names
 from securesplit.core.errors import InputError
+from securesplit.core.tables import id_columns
 from securesplit.core.tables.cell_store import open_store
 from securesplit.core.tables.csv_files import CsvFile, lacks_header
 from securesplit.core.tables.parquet_files import is_number_type
 from securesplit.core.tables.row_numbers import is_row_number
 from securesplit.core.tables.sources import source_of
 from securesplit.core.tables.sources.base import Part, Source
-from securesplit.core.tables.sources.files import Files
 
 logger = logging.getLogger(__name__)
 
 _TOTALS = {"total", "totals", "grandtotal", "sum"}
-# 7.0, 1.2E+11, 1,234 or full-width digits: what spreadsheets and data frames make of an id.
-_RESPELLED = r"\d+\.0+|\d([.,]\d+[eE]\+?|[eE]\+)\d+|\d{1,3}([.,\pZ]\d{3})+|[\x{FF10}-\x{FF19}]+"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +43,7 @@ class Table:
     """What messages call it. Only files have a Path."""
     options: ReadOptions
     ids: list[str]
-    id_column: str
+    id_columns: tuple[str, ...]
     columns: list[str]
     header: list[str]
     # Of the columns that come from Parquet or a frame.
@@ -77,11 +75,11 @@ class Table:
             logger.warning("%s: %r %s", self.path, column, message)
 
     def written_ids(self) -> list[str]:
-        """The ids before any is read as a number. Stored digests of the data are made of these."""
-        ids: list[str] = self.query(self.id_column, "SELECT coalesce(word, '') FROM one")[
-            0
-        ].tolist()
-        return ids
+        return id_columns.written_ids(self)
+
+    def spelt_ids(self) -> list[str]:
+        """The ids before they are normalised, as their owner knows them."""
+        return id_columns.formed_ids(self)
 
     def find(self, name: str, fix: str) -> str:
         """The file's own spelling of a column's name; case, spaces and underscores may differ."""
@@ -151,38 +149,25 @@ def open_table(config: TableConfig, id_setting: str = "--id", repeats: bool = Fa
     path, id_column, options = source.name, config.id, config.read
     fix = f"Set {id_setting} to the column that identifies a row"
 
-    def choose_id(names: list[str], csv: CsvFile | None) -> str | None:
-        named = alike_names(names, id_column or "id")
+    def choose_id(names: list[str], csv: CsvFile | None) -> tuple[str, ...]:
+        named = any(map(_is_among(id_column or "id"), names))
         if not named and csv and options.skip is None and not options.header and lacks_header(csv):
             raise InputError(
                 f"{path} seems to have no header: its first row is {listing(names, 4)}. Add one, "
                 f"or name the columns in {option('header', 'A,B,C')}. If that row is the "
                 "header, set skip=0."
             )
-        return _find(path, names, id_column or "id", fix) if id_column or named else None
+        return find_id_columns(path, names, id_column or "id", fix) if id_column or named else ()
 
-    table, nested = _load(source, options, id_column or "id", choose_id)
+    table, nested = load_table(source, options, id_column or "id", choose_id, config.normalize)
     if table.csv and len(table.ids) > 1 and _ends_in_totals(table, numbered=not id_column):
         logger.warning("%s: the last row holds totals, and is left out.", path)
         table.ids.pop()
         table.database.execute("DELETE FROM cells WHERE rowid = ?", [len(table.ids)])
-    _check_ids(table, fix)
-    if not repeats and len(set(table.ids)) < len(table.ids):
-        first: dict[str, int] = {}
-        row = next(row for row, id_ in enumerate(table.ids) if first.setdefault(id_, row) != row)
-        raise InputError(
-            f"{path} has the id {table.ids[row]!r} on {table.place(first[table.ids[row]])} and on "
-            f"{table.place(row)}. Keep one row for each id, or check {id_setting}. A partner's "
-            "table of events needs the key events, or --events."
-        )
-    sql = f"SELECT count(*) FROM one WHERE regexp_full_match({_id_sql(table)}, $pattern)"
-    if respelled := table.query(table.id_column, sql, pattern=_RESPELLED)[0][0]:
-        logger.warning(
-            "%s: %d ids look like formatted numbers (a decimal point, an exponent, grouped or wide "
-            "digits). Ids are compared as text, so the other parties must spell them the same way; "
-            "%s reads 7.0 and 007 as 7.",
-            *(path, respelled, option("ids", "numbers")),
-        )
+    id_columns.refuse_unusable(table, config.normalize, fix)
+    if not repeats:
+        id_columns.refuse_repeats(table, config.normalize, id_setting)
+    id_columns.warn_of_formatted_numbers(table)
     # A new file may lack an ignored column; a misspelt name is caught when training.
     ignored = {column for name in options.ignore for column in alike_names(table.columns, name)}
     ignored |= {
@@ -195,34 +180,6 @@ def open_table(config: TableConfig, id_setting: str = "--id", repeats: bool = Fa
     aside = _set_aside(table, columns, {k: v for k, v in nested.items() if k not in ignored})
     kept = [name for name in columns if name not in aside]
     return dataclasses.replace(table, columns=kept, set_aside=aside, text=config.text)
-
-
-def read_ids(path: Path) -> list[str]:
-    """The column called `id`, or else the first one; repeats stay.
-
-    A file of one column that is not headed `id` could be a bare list. Its first line counts as
-    an id unless it is a name that ends in "id", or has no digit where all other lines have.
-    """
-    table, _ = _load(
-        Files(path),
-        ReadOptions(),
-        "id",
-        lambda names, _: next((name for name in names if name_key(name) == "id"), names[0]),
-        may_be_empty=True,
-    )
-    _check_ids(table, "Call the column of ids 'id'")
-    top, digit = table.id_column, re.compile(r"\d").search
-    named = re.fullmatch(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]", top) or (
-        not digit(top) and (table.columns or (table.ids and all(map(digit, table.ids))))
-    )
-    if table.csv and not named and table.columns:
-        raise InputError(f"{path} seems to have no header. Add one that calls the ids 'id'.")
-    if table.csv and named and not table.columns and name_key(top) != "id":
-        logger.warning("%s: the first line is read as a header. Put 'id' above a bare list.", path)
-    ids = table.ids if named or not table.csv else [top, *table.ids]
-    if not ids:
-        raise InputError(f"{path} has a header and no ids. Add one id a line.")
-    return ids
 
 
 def fold(text: str) -> str:
@@ -253,75 +210,76 @@ def _find(path: Path | str, names: list[str], name: str, fix: str) -> str:
     return alike[0]
 
 
-def _load(
+def find_id_columns(
+    path: Path | str, names: list[str], given: IdColumns, fix: str
+) -> tuple[str, ...]:
+    """The table's own names for the id columns. One whose name holds a comma comes first."""
+    whole = isinstance(given, str) and alike_names(names, given)
+    found = [_find(path, names, one, fix) for one in ([str(given)] if whole else id_names(given))]
+    if len(found) > limits.ID_PARTS:
+        raise InputError(f"An id has at most {limits.ID_PARTS} columns. {fix}.")
+    if twice := [name for name in found if found.count(name) > 1]:
+        raise InputError(f"{path}: the id column {twice[0]!r} is named twice. {fix}.")
+    return tuple(found)
+
+
+def _is_among(given: IdColumns) -> Callable[[str], bool]:
+    keys = set(map(name_key, [str(given), *id_names(given)])) - {""}
+    return lambda name: name_key(name) in keys
+
+
+def load_table(
     source: Source,
     options: ReadOptions,
-    id_name: str,
-    choose_id: Callable[[list[str], CsvFile | None], str | None],
+    id_name: IdColumns,
+    choose_id: Callable[[list[str], CsvFile | None], tuple[str, ...]],
+    rules: Sequence[str] = (),
     may_be_empty: bool = False,
 ) -> tuple[Table, dict[str, str]]:
     """The table with all its columns, and what there is to say about the nested ones."""
     database, path = open_store(), source.name
-    id_column = None
+    chosen: tuple[str, ...] = ()
 
     def check_header(header: list[str], csv: CsvFile | None) -> None:
-        nonlocal id_column
+        nonlocal chosen
         names = [name for name in header if name]
-        id_column = choose_id(names, csv)
+        chosen = choose_id(names, csv)
         _check_names(path, names)
 
     try:
-        loaded = source.load(
-            database, options, lambda name: name_key(name) == name_key(id_name), check_header
-        )
+        loaded = source.load(database, options, _is_among(id_name), check_header)
     except OSError as error:
         raise InputError(f"Could not read {path}: {error.strerror}. Check the path.") from error
     except duckdb.Error as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"Could not read {path} ({cause}). Export it again.") from error
     header = loaded.header
-    if id_column is None:
+    if not chosen:
         logger.warning(
             "%s: the rows are numbered, as no id is named. If there is one, set --id.", path
         )
         numbered = f"SELECT *, rowid + 1 AS c{len(header)} FROM cells"
         database.execute(f"CREATE OR REPLACE TABLE cells AS {numbered}")
-        header.append(id_column := "id")
-    columns = [name for name in header if name and name != id_column]
-    table = Table(
-        path, options, [], id_column, columns, header, loaded.types, loaded.parts, database
-    )
-    (ids,) = table.query(id_column, f"SELECT {_id_sql(table)} FROM one LIMIT {limits.IDS + 1}")
+        header.extend(chosen := ("id",))
+    columns = [name for name in header if name and name not in chosen]
+    table = Table(path, options, [], chosen, columns, header, loaded.types, loaded.parts, database)
+    ids = id_columns.formed_ids(table, rules)
     if len(ids) > limits.IDS:
         raise InputError(f"{path} has more than {limits.IDS:,} rows. Use a part of it.")
-    if not len(ids) and not may_be_empty:
+    if not ids and not may_be_empty:
         raise InputError(f"{path} has a header and no rows. Export the table again.")
-    table.ids.extend(ids.tolist())
+    table.ids.extend(ids)
     for index in (index for index, name in enumerate(header) if not name):
         if database.execute(f"FROM cells WHERE trim(c{index}::VARCHAR) <> '' LIMIT 1").fetchone():
             logger.warning("%s: column %d has no name, and is left out.", path, index + 1)
     return table, loaded.nested
 
 
-def _id_sql(table: Table) -> str:
-    """Parquet stores a number and no spelling, so a whole one is its digits."""
-    text, numeric = "coalesce(word, '')", table.id_column in table.numeric
-    if table.options.ids == "text" or not (numeric or table.options.ids):
-        return text
-    if numeric:
-        text = "coalesce(nullif(word, 'nan'), '')"
-    grouped = r"regexp_full_match(word, '\d{1,3}([,\pZ]\d{3})+')"
-    digits = rf"if({grouped}, regexp_replace(word, '\D', '', 'g'), {text})"
-    whole = rf"regexp_replace({digits}, '^(-?)0*(\d+)(\.0+)?$', '\1\2')"
-    # Beyond this a floating-point number has lost digits, and keeps the spelling that is warned of.
-    exact = {"FLOAT": 2**24, "DOUBLE": 2**53}.get(table.types.get(table.id_column, ""))
-    return f"if(abs(cell) <= {exact}, {whole}, {text})" if exact else whole
-
-
 def _ends_in_totals(table: Table, numbered: bool) -> bool:
-    last = table.database.execute("SELECT c0 FROM cells ORDER BY rowid DESC LIMIT 1")
-    words = [table.ids[-1], last.fetchall()[0][0] or ""] if numbered else table.ids[-1:]
-    return any(name_key(word) in _TOTALS for word in words)
+    cells = ", ".join(map(table.sql_name, table.id_columns))
+    sql = f"SELECT concat({cells}), concat(c0) FROM cells ORDER BY rowid DESC LIMIT 1"
+    ((id_, first),) = table.database.execute(sql).fetchall()
+    return any(name_key(word) in _TOTALS for word in ([id_, first] if numbered else [id_]))
 
 
 def _set_aside(table: Table, columns: list[str], nested: dict[str, str]) -> list[str]:
@@ -351,13 +309,3 @@ def _check_names(path: Path | str, names: Iterable[str]) -> None:
                 f"down, set {option('skip', 'LINES')}."
             )
         seen.add(name)
-
-
-def _check_ids(table: Table, fix: str) -> None:
-    for row, id_ in enumerate(table.ids):
-        if not 0 < len(id_.encode()) <= limits.ID_BYTES:
-            problem = f"is longer than {limits.ID_BYTES} bytes" if id_ else "is empty"
-            raise InputError(
-                f"{table.path}, {table.place(row)}: the id in {table.id_column!r} {problem}. "
-                f"{fix}, or mend or remove that row."
-            )

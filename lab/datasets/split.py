@@ -15,6 +15,7 @@ from securesplit.core.config.formats import NEWEST
 from securesplit.core.config.read_options import ReadOptions
 from securesplit.core.errors import InputError
 from securesplit.core.files import require_unused, write_atomically
+from securesplit.core.ids.keys import parts_of
 from securesplit.core.tables.columns import SPELLING_OPTION, Columns, Spelling
 from securesplit.core.tables.table import Table, read_table
 from securesplit.core.tasks.labels import find_classes
@@ -53,6 +54,8 @@ def split_table(
     reader = Columns(source, options.missing)
     spellings = reader.spellings(kinds := reader.kinds(features))
 
+    ids = [*source.id_columns] if len(source.id_columns) > 1 else source.id_columns[0]
+
     def deal(name: str, columns: list[str]) -> dict[str, Any]:
         write_atomically(out / f"{name}.csv", _csv_chunks(source, columns))
         # A part lacks the other columns that settled its spelling, so the job has to say it.
@@ -67,7 +70,7 @@ def split_table(
             if listed := [column for column in given if column in columns]:
                 read[key] = listed
         read |= options.model_dump(mode="json", include=_CARRIED, exclude_defaults=True)
-        return {"path": f"{name}.csv", "id": source.id_column} | ({"read": read} if read else {})
+        return {"path": f"{name}.csv", "id": ids} | ({"read": read} if read else {})
 
     groups = np.array_split(np.array(features, dtype=object), parties)
     job = {
@@ -82,11 +85,11 @@ def split_table(
 
 def _csv_chunks(table: Table, columns: list[str]) -> Iterator[bytes]:
     cells = ", ".join(f"{table.sql_name(column)}::VARCHAR" for column in columns)
-    ids = iter(table.ids)
-    batch = [(table.id_column, *columns)]
+    ids = map(parts_of, table.ids) if len(table.id_columns) > 1 else zip(table.ids)
+    batch = [(*table.id_columns, *columns)]
     with table.database.cursor() as rows:
         rows.execute(f"SELECT {cells} FROM cells")
         while batch:
             csv.writer(text := io.StringIO(), lineterminator="\n").writerows(batch)
             yield text.getvalue().encode()
-            batch = [(next(ids), *row) for row in rows.fetchmany(10_000)]
+            batch = [(*next(ids), *row) for row in rows.fetchmany(10_000)]

@@ -26,10 +26,10 @@ from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError, RunError
 from securesplit.core.files import write_atomically
 from securesplit.core.options import suggest
-from securesplit.core.predictions import Prediction
+from securesplit.core.predictions import Prediction, respelt
 from securesplit.core.reloading import warn_of
 from securesplit.core.storage.run_folder import RunFolder
-from securesplit.core.tables.table import alike_names, open_table
+from securesplit.core.tables.table import Table, alike_names, open_table
 from securesplit.core.tasks.warnings import GUESSING, NEVER, weak_model
 from securesplit.lab.local.folders import party_folder
 from securesplit.lab.local.in_process import connect
@@ -71,8 +71,9 @@ def predict_locally(
     _check_names(files, needed, (*model.absent, *[LABEL_HOLDER] * bool(job.labels.time)))
     cutoffs = _cutoffs(job.labels, files[LABEL_HOLDER]) if LABEL_HOLDER in files else None
     own = OwnColumns(model.design.own, job.labels)
+    tables = []
     if job.labels.features:
-        own.load(files[LABEL_HOLDER])
+        tables.append(own.load(files[LABEL_HOLDER]))
         warn_of(files[LABEL_HOLDER], own.problems)
     monitor = FeedMonitor.of(model, run) if job.serving.monitor else None
     admission = AdmissionQueue(welcome_to(job, model.run_id, serving=True), model.parties)
@@ -85,13 +86,23 @@ def predict_locally(
         )
         pool.add(connect(party, admission))
         ids |= dict.fromkeys(party.ids)
+        tables.append(party.table)
     wanted = list(ids | dict.fromkeys(cutoffs or own.ids))
     _fill(rows := Rows.empty(model, wanted, *own.inputs(wanted, {})), pool, job.scores)
     answerer = Answerer(model, monitor)
     batch = answerer.batch(rows)
     for drift in model.assess(batch).get("drifting", []):
         log.warning("The data of %s has drifted since training.", drift["party"])
-    return model.classes, answerer.answer(rows, batch, answerer.broken(rows, batch))
+    answers = answerer.answer(rows, batch, answerer.broken(rows, batch))
+    return model.classes, _as_spelt(answers, tables) if job.id_rules else answers
+
+
+def _as_spelt(answers: list[Prediction], tables: list[Table | None]) -> list[Prediction]:
+    """With each id as the first table that holds it spells it."""
+    spelt: dict[str, str] = {}
+    for table in filter(None, reversed(tables)):
+        spelt.update(zip(table.ids, table.spelt_ids(), strict=True))
+    return respelt(answers, (spelt.get(row.id, row.id) for row in answers))
 
 
 def _cutoffs(labels: LabelsConfig, rows: Path | TableConfig) -> dict[str, float] | None:

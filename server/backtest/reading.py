@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from securesplit.core.config.read_options import ReadOptions
+from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
-from securesplit.core.predictions import inert
+from securesplit.core.ids.rules import normalized
+from securesplit.core.predictions import as_given
 from securesplit.core.tables.categories import match_categories
 from securesplit.core.tables.columns import Columns
-from securesplit.core.tables.table import Table, listing, read_table
+from securesplit.core.tables.table import Table, listing, open_table
 from securesplit.core.tasks.targets import numbers
 from securesplit.server.backtest.decided import Decided, Floats
 from securesplit.server.model import ServerModel
@@ -87,12 +89,12 @@ def _entry(row: dict[str, str], model: ServerModel) -> dict[str, Any]:
 
     if row["status"] == "error":
         return {"status": "error"}
-    answer = _as_given(row["prediction"]) if model.classes else number("prediction")
+    answer = as_given(row["prediction"]) if model.classes else number("prediction")
     if model.classes and answer not in model.classes:
         raise ValueError(f"the model has no class {row['prediction'][:60]!r}")
     sides = {party: f"contribution_{party}" for party in model.parties}
     return {
-        "id": _as_given(row["id"]),
+        "id": normalized([as_given(row["id"])], model.job.id_rules)[0],
         "status": row["status"],
         "prediction": answer,
         "probabilities": {name: number(f"p_{name}", 0, 1) for name in model.classes},
@@ -100,19 +102,16 @@ def _entry(row: dict[str, str], model: ServerModel) -> dict[str, Any]:
     }
 
 
-def _as_given(cell: str) -> str:
-    """Without the apostrophe that guards a spreadsheet."""
-    return cell[1:] if cell.startswith("'") and inert(cell[1:]) == cell else cell
-
-
 def with_outcomes(
     rows: Decided, model: ServerModel, path: Path, id_column: str, name: str, read: ReadOptions
 ) -> Decided:
-    table = read_table(path, id_column, read)
+    rules = model.job.id_rules
+    table = open_table(TableConfig(path=path, id=id_column, normalize=rules, read=read))
     column = table.find(name, "Set --column to the column of outcomes")
     values = _classes(table, column, model.classes) if model.classes else numbers(table, column)
     # The ids may have been copied from a file of predictions.
-    known = dict(zip(map(_as_given, table.ids), values.tolist(), strict=True))
+    ids = normalized([*map(as_given, table.spelt_ids())], rules)
+    known = dict(zip(ids, values.tolist(), strict=True))
     outcomes = np.array([known.get(id_, np.nan) for id_ in rows.ids])
     if np.isnan(outcomes).all():
         raise InputError(

@@ -10,6 +10,7 @@ from starlette.requests import ClientDisconnect
 
 from securesplit.core import limits
 from securesplit.core.errors import InputError
+from securesplit.core.ids.keys import as_text
 from securesplit.core.tls.identity import Identity, Refused
 from securesplit.proto.channel import HANDSHAKE_SECONDS
 from securesplit.server.gateway.bodies import Health, PredictReply, PredictRequest, Problem, encoded
@@ -96,7 +97,9 @@ def build_api(front: Front, callers: Callers | None) -> FastAPI:
             raise front.refusal("denied", objection)
         with connection.answering(), front.place():
             asked = await _read(request, front)
-            reply = await front.predict([*map(str, asked.ids)], asked.own_columns(), asked.timeout)
+            reply = await front.predict(
+                [*map(as_text, asked.ids)], asked.own_columns(), asked.timeout
+            )
             return Response(await encoded(reply), media_type=_JSON)
 
     @api.get("/livez", operation_id="live")

@@ -14,12 +14,14 @@ from securesplit.server.serving.own_columns import Columns
 _ROWS_A_TURN = 50
 _AN_OBJECT = 'The body must be a JSON object, such as {"ids": ["c0007"]}.'
 _SHAPES = {
-    "ids": f"a list of 1 to {limits.IDS_A_MESSAGE:,} strings or whole numbers",
+    "ids": f"a list of 1 to {limits.IDS_A_MESSAGE:,} strings or whole numbers, or for an id of "
+    f"several columns lists of up to {limits.ID_PARTS} of these",
     "columns": f"an object of up to {limits.COLUMNS:,} columns, each a list with a string, a "
     "finite number, a boolean or null for each id",
     "timeout": f"a number of seconds, above 0 and at most {limits.SECONDS:,}",
 }
 _A_CALL = Field(max_length=limits.IDS_A_MESSAGE, fail_fast=True)
+_Parts = Annotated[list[str | int], Field(min_length=1, max_length=limits.ID_PARTS, fail_fast=True)]
 _Values = Annotated[list[str | int | float | bool | None], _A_CALL]
 
 
@@ -31,7 +33,10 @@ class PredictRequest(BaseModel):
         json_schema_extra={"examples": [{"ids": ["c0007"]}]},
     )
 
-    ids: Annotated[list[str | int], _A_CALL] = Field(min_length=1, description="Compared as text.")
+    ids: Annotated[list[str | int | _Parts], _A_CALL] = Field(
+        min_length=1,
+        description="Compared as text, under the job's rules. An id of several columns is a list.",
+    )
     columns: dict[str, _Values] | None = Field(
         None,
         max_length=limits.COLUMNS,

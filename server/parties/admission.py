@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from securesplit.core import limits
 from securesplit.core.config.job import Job
+from securesplit.core.ids.rules import versioned
 from securesplit.defenses.chain import aggregator_name
 from securesplit.defenses.horizontal.setup import needs_fisher
-from securesplit.proto.capabilities import BLIND, FISHER, PATCHES, SCORES, mismatch
+from securesplit.proto.capabilities import BLIND, FISHER, NORMALIZE, PATCHES, SCORES, mismatch
 from securesplit.proto.messages import Goodbye, Hello, Welcome, quotable, wire_mode
 from securesplit.server.parties.link import Link
 
@@ -22,6 +23,7 @@ def welcome_to(job: Job, run_id: str, serving: bool) -> Welcome:
         PATCHES: job.model.architecture == PATCHES,
         FISHER: needs_fisher(job),
         BLIND: blind,
+        NORMALIZE: job.id_rules,
     }
     return Welcome(
         run_id=run_id,
@@ -41,6 +43,7 @@ def welcome_to(job: Job, run_id: str, serving: bool) -> Welcome:
         requires=tuple(name for name, needed in needs.items() if needed),
         label_epsilon=job.epsilon or 0,
         job_format=job.format,
+        id_rules=versioned(job.id_rules),
         time_unit=job.labels.time_unit if job.labels and job.labels.time and not serving else "",
     )
 

@@ -39,6 +39,10 @@ def party_names(facts: Facts) -> list[str]:
     return [f"p{n}" for n in range(dataset["parties"])] if dataset else [*facts["job"]["parties"]]
 
 
+def id_rules(facts: Facts) -> list[str]:
+    return [*(facts["job"]["labels"] or {}).get("normalize", ())]
+
+
 def main_metric(facts: Facts) -> str:
     """With two classes the commonest one alone can be very accurate, so AUC says more."""
     if not facts["classes"]:

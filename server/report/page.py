@@ -21,6 +21,7 @@ from securesplit.server.report.causes import cause_of, costs_of, price_unknown
 from securesplit.server.report.facts import (
     Facts,
     completed,
+    id_rules,
     main_metric,
     party_names,
     read_facts,
@@ -40,7 +41,7 @@ def write_report(run: Path) -> Headline:
     try:
         marked = None
         if facts["finished"]:
-            marked = read_marked(run, facts["classes"], facts.get("positive"))
+            marked = read_marked(run, facts["classes"], facts.get("positive"), id_rules(facts))
         facts = completed(facts, marked)
         verdict = headline_of(facts)
         page = _template().render(

@@ -19,7 +19,8 @@ import numpy as np
 import torch
 
 from securesplit.core import limits
-from securesplit.core.predictions import Prediction
+from securesplit.core.ids.rules import normalized
+from securesplit.core.predictions import Prediction, respelt
 from securesplit.defenses import Batch
 from securesplit.server import metrics
 from securesplit.server.serving.answerer import Answerer
@@ -37,6 +38,12 @@ _LEAST_ROWS, _MOST_ROWS = 64, 1_000
 _ROW_SECONDS, _LATELY_SECONDS = 0.0004, 60.0
 # Apart from the loop's own threads, since columns in unusual spellings are slow to read.
 _COLUMN_READERS = ThreadPoolExecutor(4, "columns")
+
+
+def _normalized(ids: Sequence[str], rules: Sequence[str]) -> list[str]:
+    """Text that is far too long for an id matches nobody, and could take minutes to normalise."""
+    short = [id_ if len(id_) <= 2 * limits.ID_BYTES else "" for id_ in ids]
+    return [new or id_ for new, id_ in zip(normalized(short, rules), ids, strict=True)]
 
 
 class ServingEngine:
@@ -74,7 +81,18 @@ class ServingEngine:
     async def predict(
         self, ids: Sequence[str], columns: Columns, until: float | None, shadow: bool = False
     ) -> list[Prediction]:
-        """One prediction for each id, from the blocks that have come by the loop's time `until`."""
+        """One prediction for each id, from the blocks that have come by the loop's time `until`.
+        The log and the monitor know a person by one id, and the caller gets its own spelling."""
+        if not (rules := self.model.job.id_rules):
+            return await self._predict(ids, columns, until, shadow)
+        work, loop = partial(_normalized, ids, rules), asyncio.get_running_loop()
+        bulk = len(ids) > limits.SMALL_CALL
+        normal = await loop.run_in_executor(_COLUMN_READERS, work) if bulk else work()
+        return respelt(await self._predict(normal, columns, until, shadow), ids)
+
+    async def _predict(
+        self, ids: Sequence[str], columns: Columns, until: float | None, shadow: bool
+    ) -> list[Prediction]:
         began, bulk = time.monotonic(), len(ids) > limits.SMALL_CALL
         inputs = partial(self.own.inputs, ids, columns)
         loop = asyncio.get_running_loop()

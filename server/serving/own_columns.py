@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from securesplit.core.config.job import LabelsConfig
-from securesplit.core.config.table import TableConfig
+from securesplit.core.config.table import TableConfig, id_names
 from securesplit.core.inputs.features import TableFeatures
 from securesplit.core.inputs.profile import Profile
 from securesplit.core.inputs.tabular import TableEncoder
 from securesplit.core.reloading import Problems
 from securesplit.core.storage import State
-from securesplit.core.tables.table import open_table
+from securesplit.core.tables.table import Table, open_table
 
 Columns = Mapping[str, Sequence[str | float]]
 
@@ -34,13 +34,16 @@ class OwnColumns:
     def ids(self) -> list[str]:
         return list(self._row_of)
 
-    def load(self, rows: Path | TableConfig) -> None:
-        if self._encoder.width:
-            table = open_table(self._labels.at(rows), "labels.id")
-            self._inputs = TableFeatures(table).encode({"table": self._encoder.state()})
-            state = self._encoder.state()
-            self.problems = Profile.implied(state).problems(table, state)
-            self._row_of = {id_: row for row, id_ in enumerate(table.ids)}
+    def load(self, rows: Path | TableConfig) -> Table | None:
+        """Returns the table, if the model has any use for it."""
+        if not self._encoder.width:
+            return None
+        table = open_table(self._labels.at(rows), "labels.id")
+        state = self._encoder.state()
+        self._inputs = TableFeatures(table).encode({"table": state})
+        self.problems = Profile.implied(state).problems(table, state)
+        self._row_of = {id_: row for row, id_ in enumerate(table.ids)}
+        return table
 
     def inputs(
         self, ids: Sequence[str], given: Columns
@@ -58,7 +61,7 @@ class OwnColumns:
         cells = {
             name: _spelt(values, self._encoder.reads_as_number(name))
             for name, values in given.items()
-            if name not in ("", self._labels.id)
+            if name not in ("", *id_names(self._labels.id))
         }
         return self._encoder.encode_given(cells, count, self._labels.read)
 

@@ -57,6 +57,9 @@ class ServedModel(Admission):
             run, choose_device(job.device), job.model.own_top, "model.top in the job"
         )
         self.name, self._run = model.design.name, run
+        if job.id_rules not in ((), rules := model.job.id_rules):
+            log.warning("The model in %s keeps its own rules for ids: [%s].", run, ", ".join(rules))
+        job = job.with_id_rules(rules)
         settings = job.model_copy(update={"model": model.job.model, "privacy": model.job.privacy})
         super().__init__(welcome_to(settings, model.run_id, serving=True), model.parties)
         self.dismissal = self._dismissal

@@ -27,6 +27,16 @@ from securesplit.server.records.rejections import RejectionHistory
 class NoCohort(InputError):
     """The parties' ids leave nothing to train on. The message may be sent to them."""
 
+    explanation = ""
+    """For the operator alone, since it tells of each side's ids."""
+
+    @property
+    def for_parties(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return f"{self.for_parties} {self.explanation}".strip()
+
 
 class NoRows(NoCohort):
     """One party has nothing to train on, and the others could go on without it."""

@@ -19,12 +19,13 @@ from securesplit.core.tasks.loss import Targets
 from securesplit.core.tasks.privacy import noisy_labels, private_bins
 from securesplit.core.tasks.targets import STRATA, edges_of
 from securesplit.server.training.trainer import NoCohort, NoRows
+from securesplit.server.vertical.overlap import PoorOverlap
 from securesplit.server.vertical.splits import split_rows
 
 Rows = NDArray[np.int64]
 ID_HINT = (
-    "Check the id column on both sides, and its format: ids are compared as text, so leading "
-    "zeros and decimal points count (007, 7 and 7.0 all differ)."
+    "Ids are compared as text, so case, leading zeros and decimal points count, unless "
+    "labels.normalize says otherwise."
 )
 
 
@@ -37,6 +38,7 @@ class ChosenRows(BaseModel, arbitrary_types_allowed=True):
     own: State
     replayed: tuple[str, ...] = ()
     """In a refit, the parties whose positions are those of their stored scores."""
+    poor_overlaps: list[PoorOverlap] = []
 
 
 def joined_rows(job: Job, labels: LabelTable, found: Mapping[str, Rows]) -> Rows:

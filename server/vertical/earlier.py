@@ -25,6 +25,7 @@ from securesplit.server.records.scores import StoredScores
 from securesplit.server.training.manifest import RunManifest
 from securesplit.server.training.trainer import NoRows
 from securesplit.server.vertical.cohort import ID_HINT, ChosenRows, Rows
+from securesplit.server.vertical.overlap import PoorOverlap
 
 
 class EarlierRun:
@@ -45,6 +46,9 @@ class EarlierRun:
         changed = [
             f"'{key}' in the job" for key in fixed if getattr(job, key) != getattr(self.job, key)
         ]
+        # The labels' noise goes by their ids, and new noise would spend privacy again.
+        changed += ["labels.normalize"] * (job.id_rules != self.job.id_rules)
+        changed += ["the read option ids"] * (job.labels.read.ids != self.job.labels.read.ids)
         changed += ["model.kind"] * (not job.scores)
         changed += ["the label file"] * (digest != self.manifest.labels)
         if changed:
@@ -55,6 +59,10 @@ class EarlierRun:
 
     def kept(self, job: Job) -> tuple[str, ...]:
         return tuple(name for name in job.party_names if name in self.parties)
+
+    def poor_overlaps(self, job: Job) -> dict[str, PoorOverlap]:
+        before = self.manifest.cohort.poor_overlaps if self.manifest.cohort else []
+        return {one.party: one for one in before if one.party in self.kept(job)}
 
     def lineage(self, job: Job) -> dict[str, Any]:
         """The fields of the new model's design that tell it from this one."""

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from securesplit.core.models.additive import AdditiveTop
-from securesplit.core.predictions import write_predictions
+from securesplit.core.predictions import respelt, write_predictions
 from securesplit.core.seeds import generator
 from securesplit.core.storage.run_folder import RunFolder
 from securesplit.core.tasks.metrics import mean
@@ -74,12 +74,16 @@ def conclude(
         outputs = uncapped(model, cohort, trained, held_out, test)
         rivals["uncapped"] = Tested.by(outputs, model, cohort)
     rows = describe(model, [cohort.ids[row] for row in cohort.test], test, answers, columns)
+    if job.id_rules:
+        spelt = cohort.table.spelt_ids()
+        rows = respelt(rows, (spelt[row] for row in cohort.chosen.label_rows.numpy()[cohort.test]))
     figures = assessment(model, cohort, tested, rivals, without, rows) | tested.figures(cohort)
+    warnings = _warnings(cohort, answers, figures) + _missed_rate(model, cohort, answers)
     result = {
         **outline,
         **figures,
         **_threshold(model, cohort),
-        "warnings": _warnings(cohort, answers, figures) + _missed_rate(model, cohort, answers),
+        "warnings": outline["warnings"] + warnings,
         "statuses": dict(Counter(answers.statuses)),
         "worth": {party: one.figures(cohort) for party, one in without.items()},
         **{name: one.figures(cohort) for name, one in rivals.items()},

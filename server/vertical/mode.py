@@ -23,7 +23,7 @@ from securesplit.server.parties.pool import PartyPool
 from securesplit.server.records.audit import Audit
 from securesplit.server.records.rows import write_rows
 from securesplit.server.training.manifest import RunManifest
-from securesplit.server.training.trainer import default_batch_size
+from securesplit.server.training.trainer import NoCohort, default_batch_size
 from securesplit.server.vertical.cohort import (
     ChosenRows,
     Cohort,
@@ -38,6 +38,7 @@ from securesplit.server.vertical.evaluation import conclude
 from securesplit.server.vertical.fetcher import BatchFetcher
 from securesplit.server.vertical.labels import positive_class, read_labels, row_times, settled
 from securesplit.server.vertical.network_trainer import NetworkTrainer
+from securesplit.server.vertical.overlap import PoorOverlap, overlap_warnings, poor_overlaps
 from securesplit.server.vertical.score_trainer import ScoreTrainer
 from securesplit.server.vertical.splits import check_test_column
 from securesplit.server.vertical.trainer import VerticalTrainer
@@ -79,6 +80,7 @@ class VerticalMode:
         ServerModel(job, trial, self._device)
         self._cohort = self._cohort_of(self.manifest.cohort) if self.manifest.cohort else None
         self._found: dict[Link, NDArray[np.int64]] = {}
+        self._poor: dict[str, PoorOverlap] = earlier.poor_overlaps(job) if earlier else {}
         self._proofs: dict[str, NDArray[np.uint8]] = {}
         self._cache = MatchCache(cached) if job.id_matching == "private" else None
         """One secret for all blinds, so that a party that is matched again counts no id twice."""
@@ -91,15 +93,12 @@ class VerticalMode:
         self._proofs |= {party: index.proofs for party, index in indexes.items()}
         self._found = {link: found[link] for link in links.values() if link in found}
         self._found |= {links[party]: index.positions for party, index in indexes.items()}
+        self._poor = {party: one for party, one in self._poor.items() if party not in indexes}
+        self._poor |= poor_overlaps(self.job, self._labels, pool, indexes)
 
     def begin(self, pool: PartyPool, audit: Audit) -> VerticalTrainer:
-        manifest, prove = self.manifest, partial(self._prove, pool)
-        found = {link.hello.party: one for link, one in self._found.items()}
-        found = send_cutoffs(pool, self._times, found, self._usable, prove)
-        if self._earlier:
-            manifest.cohort = self._earlier.cohort(self.job, found)
-        else:
-            manifest.cohort = choose_cohort(self.job, self._labels, found, manifest.seed)
+        manifest = self.manifest
+        manifest.cohort = self._choose(pool)
         self._cohort = cohort = self._cohort_of(manifest.cohort)
         trainer = self.new_trainer(pool, audit)
         manifest.save(self._run)
@@ -109,12 +108,27 @@ class VerticalMode:
         log.info(
             "%s", f"Matched {len(cohort.ids):,} of {cohort.labelled:,} labelled rows: {counts}."
         )
+        for warning in self._warnings(cohort):
+            log.warning("%s", warning)
         for party, positions in zip(self.job.party_names, cohort.positions.T, strict=True):
-            prove(party, positions)
+            self._prove(pool, party, positions)
         # Sorted, so that their order says nothing about the label file's.
         rosters = zip(self.job.party_names, np.sort(cohort.positions[cohort.train].T), strict=True)
         pool.ask_ready({party: Roster(rows[rows >= 0]) for party, rows in rosters})
         return trainer
+
+    def _choose(self, pool: PartyPool) -> ChosenRows:
+        found = {link.hello.party: one for link, one in self._found.items()}
+        try:
+            found = send_cutoffs(pool, self._times, found, self._usable, partial(self._prove, pool))
+            if self._earlier:
+                chosen = self._earlier.cohort(self.job, found)
+            else:
+                chosen = choose_cohort(self.job, self._labels, found, self.manifest.seed)
+        except NoCohort as error:
+            error.explanation = " ".join(one.warning(self.job) for one in self._poor.values())
+            raise
+        return chosen.model_copy(update={"poor_overlaps": [*self._poor.values()]})
 
     def _usable(self, found: Found) -> Rows:
         if self._earlier and (before := self._earlier.manifest.cohort):
@@ -139,6 +153,10 @@ class VerticalMode:
             BatchFetcher(cohort, pool, self.job),
         )
         return (ScoreTrainer if self.job.scores else NetworkTrainer)(model, fetcher, audit)
+
+    def _warnings(self, cohort: Cohort) -> list[str]:
+        poor = cohort.chosen.poor_overlaps
+        return overlap_warnings(self.job, poor, len(cohort.ids), cohort.labelled)
 
     def _cohort_of(self, chosen: ChosenRows) -> Cohort:
         return Cohort(chosen, self._labels, self.job.epsilon, self.manifest.seed, self._device)
@@ -169,6 +187,8 @@ class VerticalMode:
             "classes": list(cohort.classes),
             "rows": rows,
             "privacy": {"label_epsilon": epsilon, "labels_changed": changed},
+            "poor_overlaps": [one.model_dump() for one in cohort.chosen.poor_overlaps],
+            "warnings": self._warnings(cohort),
         }
 
     def conclude(

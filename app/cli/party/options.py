@@ -62,8 +62,12 @@ class PartyFlags:
     name: Annotated[str, Option(help="This party's name in the job.")] = ""
     id_column: Annotated[
         str | None,
-        Option("--id", metavar="COL", help="The column that identifies a row.", show_default="id"),
+        Option("--id", metavar="COL", help=flags.ID_HELP, show_default="id"),
     ] = None
+    normalize: flags.Normalize = None
+    no_id_shapes: Annotated[
+        bool, Option("--no-id-shapes", help="Never tell the server what the ids look like.")
+    ] = False
     mode: Annotated[ModeName, Option(help="The mode that it agrees to.")] = ModeName["vertical"]
     label: Annotated[
         str | None, Option(metavar="COL", help="Outside the vertical mode: its column of labels.")
@@ -149,6 +153,8 @@ def party_keys(given: PartyFlags) -> "PartyConfig":
         "password_env": given.password_env,
         "password_file": given.password_file,
         "id": given.id_column,
+        "normalize": given.normalize,
+        "id_shapes": False if given.no_id_shapes else None,
         "match_cache": given.match_cache,
         "label": given.label,
         "text": given.text,
@@ -177,6 +183,8 @@ def check_mode_flags(given: PartyFlags, own: "PartyConfig") -> None:
         raise InputError("An own model is for the vertical mode. Remove --model.")
     elif given.serve:
         raise InputError(NO_SERVING)
+    elif own.normalize:
+        raise InputError("No ids are matched in this mode. Remove --normalize.")
     elif not (given.seal_key and given.pins):
         raise InputError(
             "Weights travel sealed in this mode. Make a key with `securesplit certs seal`, and "

@@ -17,7 +17,8 @@ from securesplit.cli import app
 from securesplit.core.config.read_options import ReadOptions
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.tabular import TableEncoder
-from securesplit.core.tables.table import read_ids, read_table
+from securesplit.core.tables.id_lists import read_ids
+from securesplit.core.tables.table import read_table
 
 TEXT = "id,x\na,1\nb,2\n"
 

@@ -10,7 +10,8 @@ from securesplit.core.config.read_options import ReadOptions
 from securesplit.core.errors import InputError
 from securesplit.core.tables import cell_store
 from securesplit.core.tables.columns import Columns
-from securesplit.core.tables.table import read_ids, read_table
+from securesplit.core.tables.id_lists import read_ids
+from securesplit.core.tables.table import read_table
 
 CLEAN = "id,amount,city\n007,1.5,Köln\n008,,Paris\n"
 SEMICOLONS = CLEAN.replace(",", ";")

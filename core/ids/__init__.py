@@ -1,0 +1,1 @@
+"""Ids as text: several columns as one key, the rules that normalise it, and its shape."""
