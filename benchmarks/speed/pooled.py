@@ -11,7 +11,8 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from securesplit.core.scores.trees import Stopping, _lightgbm, settings_for
+from securesplit.core.scores.library import lightgbm
+from securesplit.core.scores.trees import Stopping, settings_for
 
 # A job's default shares of training rows, and of those with the validation rows.
 _ENDS = (0.72, 0.8)
@@ -32,13 +33,14 @@ def _joined(job: dict[str, Any]) -> tuple[Any, list[int], Any]:
 
 def fit(job: dict[str, Any], signal: float) -> dict[str, float]:
     """`signal` is what the score model's label noise leaves, which its settings follow."""
-    lightgbm, (inputs, categories, labels) = _lightgbm(), _joined(job)
+    library, (inputs, categories, labels) = lightgbm(), _joined(job)
     order = np.random.default_rng(job["train"]["seed"]).permutation(len(labels))
     parts = np.split(order, [int(end * len(order)) for end in _ENDS])
     train, validation, test = ((inputs[rows], labels[rows]) for rows in parts)
-    began, settings = time.process_time(), settings_for(signal, False) | {"objective": "binary"}
-    data = lightgbm.Dataset(*train, categorical_feature=categories, params=settings)
-    booster, stopping = lightgbm.Booster(settings, data), Stopping(signal)
+    settings = settings_for(signal, False, len(parts[0])) | {"objective": "binary"}
+    began = time.process_time()
+    data = library.Dataset(*train, categorical_feature=categories, params=settings)
+    booster, stopping = library.Booster(settings, data), Stopping(signal)
     booster.add_valid(data.create_valid(*validation, params=settings), "validation")
     for rounds in stopping.checks():
         while booster.current_iteration() < rounds:

@@ -39,7 +39,7 @@ CODE_SETTINGS = {"num_leaves": 32, "lambda_l2": 3}
 _MOST_ROUNDS, _ROUNDS_A_CHECK, _PATIENCE = 600, 5, 3
 # A check counts as progress if the loss has fallen by this share.
 _PROGRESS = 2e-4
-_LEAST_ROWS, _ROWS_FOR_BINS = 50, 200_000
+_LEAST_ROWS, _ROWS_FOR_BINS, _MOST_BAGGED_ROWS = 50, 200_000, 200_000
 # LightGBM counts whole rows, so its limits of 10 rows and more allow for merging about so many.
 _MOST_MERGED = 8
 
@@ -57,7 +57,7 @@ class Trees:
     ) -> tuple[Self, Floats]:
         """With each row's score by the model of its fold."""
         outputs, signal = len(sample.start), sample.objective.signal
-        settings = settings_for(signal, bool(basis.codes))
+        settings = settings_for(signal, bool(basis.codes), len(rows))
         settings |= {"objective": "none", "num_class": outputs, "seed": int(random.integers(2**31))}
         bins = lightgbm().Dataset(
             _features(basis, rows.some(_ROWS_FOR_BINS, random).array(), training=True),
@@ -68,11 +68,12 @@ class Trees:
         if count < _LEAST_ROWS or max(map(bins.feature_num_bin, features)) < 2:
             return cls(basis, [], outputs), np.zeros((count, outputs))
         rows, sample, places = merged(rows, sample, _MOST_MERGED)
-        data = _binned(basis, rows, bins)
         if len(rows) < count:
             sample = replace(sample, weights=sample.weights * len(rows) / count)
             settings = _for_merged(settings, len(rows) / count)
+        data = _binned(basis, rows, bins)
         folds = [_Fold(data, sample, n, settings) for n in range(sample.folds.max() + 1)]
+        del data
         held_out, stopping = np.zeros((len(rows), outputs)), Stopping(signal)
         for rounds in stopping.checks():
             if stopping.improves(rounds, sum(fold.boost() for fold in folds)):
@@ -121,12 +122,13 @@ class Trees:
         return cls(basis, [lightgbm().Booster(model_str=text) for text in texts], outputs)
 
 
-def settings_for(signal: float, codes: bool) -> dict[str, Any]:
+def settings_for(signal: float, codes: bool, rows: int) -> dict[str, Any]:
     """Noisy labels bear out fewer leaves, and each row has less curvature to set against l2."""
     settings: dict[str, Any] = SETTINGS | (CODE_SETTINGS if codes else {})
     settings["num_leaves"] = max(4, round(settings["num_leaves"] * signal))
     settings["lambda_l2"] *= signal**2
-    return settings
+    # On a long table, leaving rows out of each round costs both time and accuracy.
+    return settings | ({"bagging_freq": 0} if rows > _MOST_BAGGED_ROWS and not codes else {})
 
 
 def _for_merged(settings: dict[str, Any], share: float) -> dict[str, Any]:
@@ -186,7 +188,8 @@ class _Fold:
 
 def _subset(data: "Dataset", rows: Any) -> "Dataset":
     subset = data.subset(np.flatnonzero(rows).tolist()).construct()
-    subset.used_indices = None  # As a list, they take more room than the rows themselves.
+    # It has its own copy now, and these would keep several times as much in memory.
+    subset.used_indices = subset.reference = None
     return subset
 
 
