@@ -23,6 +23,7 @@ BENCHMARKS = {
     "link": slow_link.by_bits,
     "filter": filter_speed.against_stock,
     "scores": score_cost.against_pooled,
+    "scores-link": slow_link.for_scores,
     "rows": scale.by_rows,
     "matching": matching.against_the_curve,
     "start": start_up.against_the_release,

@@ -3,57 +3,49 @@
 import json
 import subprocess
 import sys
-import time
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import pooled
-from bench import Bench, ratio, spread
-from score_runs import adult, around_training, children_seconds, deployed, generated
+from bench import Bench, ratio
+from score_runs import SEED, adult, children_seconds, deployed, generated
 
-import securesplit
 from securesplit.core.scores.objective import Objective
 from securesplit.core.tasks.privacy import default_epsilon, stray_chance
 from securesplit.lab.local.launcher import with_threads
 
-_SIGNAL = Objective(2, stray_chance(default_epsilon(2), 2)).signal
-_SEEDS = (21, 22, 23, 24, 25)
+_POOLED = Path(__file__).with_name("pooled.py")
 
 
-def _pooled_process(job: dict[str, Any]) -> dict[str, float]:
+def _pooled(job: dict[str, Any], signal: float) -> dict[str, float]:
     used = children_seconds()
-    command = [sys.executable, pooled.__file__, json.dumps(job, default=str), str(_SIGNAL)]
+    command = [sys.executable, _POOLED, json.dumps(job, default=str), str(signal)]
     done = subprocess.run(command, env=with_threads(1), stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout) | {"whole": children_seconds() - used}
 
 
-def _as_processes(bench: Bench, job: dict[str, Any]) -> None:
-    ours, theirs = deployed(bench, job), _pooled_process(job)
-    print(f"  scores: {ours}")
-    print(
-        f"  pooled: {theirs['whole']:.1f} s of processor ({theirs['training']:.2f} in training); "
-        f"{theirs['rounds']} rounds; AUC {theirs['auc']:.4f}"
-    )
-    print(f"  whole processes {ours.whole / theirs['whole']:.2f}x; ", end="")
-    print(f"training in them {ours.training / theirs['training']:.2f}x", flush=True)
-
-
-def _training_alone(bench: Bench, job: dict[str, Any]) -> None:
-    """In this process, after a warm-up: on a small table, what a new process imports on first
-    use takes longer than the training itself."""
-    ours, theirs = [], []
-    for seed in (_SEEDS[0], *_SEEDS):
-        seeded = job | {"train": {"seed": seed}}
-        with around_training(time.process_time) as seen:
-            securesplit.run(seeded, bench.folder(), in_process=True, quiet=True)
-        ours.append(seen[-1] - seen[0])
-        theirs.append(pooled.fit(seeded, _SIGNAL)["training"])
-    print(f"  training alone {spread(ours[1:], ' s')} against {spread(theirs[1:], ' s')}: ", end="")
-    print(ratio(ours[1:], theirs[1:]), flush=True)
+def _compare(bench: Bench, job: dict[str, Any], seeds: Sequence[int], private: bool = True) -> None:
+    """Without `private` labels, both sides have the very same labels and loss."""
+    epsilon = default_epsilon(2) if private else None
+    signal, pairs = Objective(2, stray_chance(epsilon, 2)).signal, []
+    for seed in seeds:
+        seeded = job | {"train": {"seed": seed}, "privacy": {"label_epsilon": epsilon}}
+        ours, theirs = deployed(bench, seeded), _pooled(seeded, signal)
+        pairs.append((ours, theirs))
+        print(f"  seed {seed}: {ours}")
+        print(
+            f"    pooled: {theirs['whole']:.1f} s of processor ({theirs['training']:.2f} in "
+            f"training); {theirs['rounds']} rounds; AUC {theirs['auc']:.4f}"
+        )
+    for part in ("training", "whole"):
+        seconds = zip(*((getattr(ours, part), theirs[part]) for ours, theirs in pairs), strict=True)
+        print(f"  {part}: {ratio(*seconds)}", flush=True)
 
 
 def against_pooled(bench: Bench) -> None:
     print("Adult, four partners:")
-    _as_processes(bench, job := adult(bench))
-    _training_alone(bench, job)
+    _compare(bench, job := adult(bench), (SEED, SEED + 1, SEED + 2))
+    print("Adult without label privacy:")
+    _compare(bench, job, (SEED,), private=False)
     print("1,000,000 generated rows, four partners of 25 columns:")
-    _as_processes(bench, generated(bench, 1_000_000, 4, 25))
+    _compare(bench, generated(bench, 1_000_000, 4, 25), (SEED,))

@@ -63,7 +63,7 @@ def children_seconds() -> float:
 
 
 @contextlib.contextmanager
-def around_training(look: Callable[[], Any]) -> Iterator[list[Any]]:
+def _around_training(look: Callable[[], Any]) -> Iterator[list[Any]]:
     """What `look` gives before the labels go out, and after the trained model's checkpoint."""
     seen = []
 
@@ -86,8 +86,8 @@ class Cost:
     clock: float
     whole: float
     """Seconds of processor in all processes, as are the next two."""
-    before: float
     training: float
+    after: float
     server: float
     """Its part of `whole`."""
     peaks: dict[str, int]
@@ -95,10 +95,10 @@ class Cost:
     auc: float
 
     def __str__(self) -> str:
-        after = self.whole - self.before - self.training
+        before = self.whole - self.training - self.after
         return (
-            f"{self.whole:.1f} s of processor ({self.before:.1f} before training, "
-            f"{self.training:.1f} in it, {after:.1f} after; the server's {self.server:.1f}), "
+            f"{self.whole:.1f} s of processor ({before:.1f} before training, "
+            f"{self.training:.1f} in it, {self.after:.1f} after; the server's {self.server:.1f}), "
             f"{self.clock:.1f} s on the clock; AUC {self.auc:.4f}"
         )
 
@@ -119,12 +119,13 @@ def deployed(bench: Bench, job: dict[str, Any]) -> Cost:
 
     with (
         bench.cluster(load_job(job)) as (cluster, run),
-        around_training(lambda: sum(map(spent, cluster.processes))) as seen,
+        _around_training(lambda: sum(map(spent, cluster.processes))) as seen,
     ):
         cluster.cores = 1
         cluster.start_all()
         for name in cluster.processes:
             threading.Thread(target=watch, args=[name], daemon=True).start()
         cluster.wait()
-    stages = (children_seconds() - used, seen[0], seen[-1] - seen[0], seconds[SERVER])
+    whole, after = children_seconds() - used, sum(seconds.values()) - seen[-1]
+    stages = (whole, seen[-1] - seen[0], after, seconds[SERVER])
     return Cost(time.monotonic() - began, *stages, peaks, read_json(run / "result.json")["auc"])

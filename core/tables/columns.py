@@ -126,6 +126,8 @@ class Columns:
         value = self._sql(kind, *Spelling.parse(spelling))
         if kind == "number" and name in self.table.numeric:
             value = "cell::DOUBLE"
+        elif kind == "number" and spelling in (None, "point") and self._is_bare(name):
+            value = numbers.BARE_SQL
         # None of the usual words for no value reads as one, so they need not be looked for.
         # Outside a CASE, DuckDB would work out the slow spellings for plain numbers too.
         sql = "SELECT coalesce(CASE WHEN {} THEN {} END, 'nan') FROM one"
@@ -212,7 +214,16 @@ class Columns:
         return "category"
 
     def _is_plain(self, name: str) -> bool:
-        return not self._first(name, f"{self._sql('number', 'point')} IS NULL")
+        return not self._misfit(name, "number", "point")
+
+    def _is_bare(self, name: str) -> bool:
+        return not self._first(name, f"{numbers.BARE_SQL} IS NULL")
+
+    def _misfit(self, name: str, kind: str, way: str, unit: str = "") -> tuple[int, str] | None:
+        """The first cell that cannot be read in this way."""
+        if (kind, way, unit) == ("number", "point", "") and self._is_bare(name):
+            return None
+        return self._first(name, f"{self._sql(kind, way, unit)} IS NULL")
 
     def _is_time(self, name: str) -> bool:
         return self.table.types.get(name) in ("INTERVAL", "TIME", "TIME_NS", "TIME WITH TIME ZONE")
@@ -282,9 +293,7 @@ class Columns:
             return list(_WAYS[kind])
         chosen = getattr(self.table.options, SPELLING_OPTION[kind])
         failures = {
-            way: self._first(name, f"{self._sql(kind, way, unit)} IS NULL")
-            for way in _WAYS[kind]
-            if chosen in (None, way)
+            way: self._misfit(name, kind, way, unit) for way in _WAYS[kind] if chosen in (None, way)
         }
         if possible := [way for way, failure in failures.items() if not failure]:
             return possible

@@ -7,6 +7,9 @@ WAYS = ("point", "comma")
 TIME, FLAG = "h:m:s", "0/1"
 TRUE, FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 
+# What programs write, such as -1.5e3, needs no more than this, which is three times as quick.
+BARE_SQL = "CASE WHEN NOT contains(cell::VARCHAR, '_') THEN try_cast(cell::VARCHAR AS DOUBLE) END"
+
 # The typographic minus and the full-width signs and digits, then their plain forms.
 _WIDE = "\u2212" + "".join(map(chr, range(0xFF0B, 0xFF1A)))
 PLAIN_WORD = f"translate(word, '{_WIDE}', '-+,-./0123456789')"

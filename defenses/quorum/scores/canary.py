@@ -54,7 +54,7 @@ def follows_noise(
     sent_as = stray + np.eye(classes) * (1 - classes * stray)
     # Evidence is in nats, and each of the three looks takes a third of the risk.
     needed = _DEPENDENCE * math.log(3 / risk)
-    ranks = (scipy.stats.rankdata(scores, axis=0) - 0.5) / len(scores)
+    ranks = (ranks_of(scores) - 0.5) / len(scores)
     if (trend := _trend(scipy.special.ndtri(ranks) @ high.T, noisy, sent_as[labels])) > needed:
         return Finding(
             "Its scores follow the noise in the labels, which honest ones cannot: among rows of "
@@ -77,6 +77,12 @@ def follows_noise(
         if strongest > needed + price * math.log(max(tests, 1)):
             return finding
     return None
+
+
+def ranks_of(scores: Floats) -> Floats:
+    """From 1 in each column, the same for equal scores. Importing SciPy's takes half a second."""
+    found = (np.unique(one, return_inverse=True, return_counts=True) for one in scores.T)
+    return np.stack([(ties.cumsum() - (ties - 1) / 2)[places] for _, places, ties in found], 1)
 
 
 def _crowded(target: int | None, rows: float, hits: float, due: float) -> Finding:

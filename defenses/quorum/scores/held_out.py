@@ -15,6 +15,7 @@ from securesplit.defenses.quorum.scores.canary import (
     Flags,
     class_at,
     high_classes,
+    ranks_of,
     surprise,
     tail_sizes,
 )
@@ -57,7 +58,7 @@ def _more_skill(trained: Scored, held_out: Scored, high: Flags, needed: float) -
 
 def _areas(scores: Floats, labels: Ints, high: Flags) -> Floats:
     """Each output's AUC, the variance that it has without skill, and its rarer class's rows."""
-    positive, ranks = high[labels], scipy.stats.rankdata(scores, axis=0)
+    positive, ranks = high[labels], ranks_of(scores)
     count = positive.sum(0)
     rarer = np.minimum(count, len(labels) - count)
     pairs = np.where(rarer > 0, count * (len(labels) - count), np.nan)
