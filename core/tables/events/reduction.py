@@ -77,6 +77,8 @@ class Events:
         self.first, self.last = np.full(len(places), np.inf), np.full(len(places), -np.inf)
         np.minimum.at(self.first, self._owners, self._ends)
         np.maximum.at(self.last, self._owners, self._ends)
+        self.end = float(self.last.max(initial=-np.inf))
+        """That of the newest event."""
         # The loader went by all rows to tell a row number, and the length of a list.
         self._columns = [
             name
@@ -85,11 +87,6 @@ class Events:
             if not (name in table.types and any(map(_IS_NESTED, (name, table.types[name]))))
         ]
         table.database.execute("ALTER TABLE cells RENAME TO events")
-
-    @property
-    def end(self) -> float:
-        """That of the newest event."""
-        return float(self.last.max(initial=-np.inf))
 
     def cutoffs(self, by_id: Mapping[str, float]) -> Seconds:
         return np.array([by_id.get(id_, np.nan) for id_ in self.ids])
