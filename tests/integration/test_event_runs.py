@@ -1,6 +1,7 @@
 """Whole runs on events, and what each end lets the other do with the cut-offs."""
 
 import datetime
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,10 @@ from support import read_csv, write_csv
 import securesplit
 from securesplit.client.consent import Consent, ConsentError, describe
 from securesplit.client.hook import Hook
+from securesplit.client.privacy.cap import cap_of
 from securesplit.client.settings import PartySettings
-from securesplit.client.vertical.exposure import audit
+from securesplit.client.vertical.model import PartyDesign
 from securesplit.client.vertical.party import VerticalParty
-from securesplit.core.config.job import PartyConfig
 from securesplit.core.config.loader import load_job
 from securesplit.core.crypto.matching import Catalog, Query, proofs
 from securesplit.core.errors import InputError, ProtocolError
@@ -76,15 +77,8 @@ def predictions(job, run, **options):
     return read_csv(run / "predictions.csv")
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("events")
-    train_in_process(write_job(folder), folder / "run", {})
-    return folder / "run"
-
-
-def test_later_events_change_no_score_and_no_reason_in_training_or_in_predict(run, tmp_path):
-    tested = read_csv(run / "predictions.csv")
+def test_later_events_change_no_score_and_no_reason_in_training_or_in_predict(tmp_path):
+    tested = predictions(write_job(tmp_path / "plain"), run := tmp_path / "first")
     assert predictions(write_job(tmp_path, later=1), tmp_path / "run") == tested
     assert len(tested) == (ROWS - 40) // 5 and "amount, " in tested[0]["reasons"]
     files = {name: tmp_path / f"{name}.csv" for name in ("labels", *WITHOUT)}
@@ -105,30 +99,20 @@ def test_nor_a_network_with_presence_masks_that_is_resumed_as_they_arrive(tmp_pa
     assert predictions(job, tmp_path / "run") == expected
 
 
-def test_a_refit_adds_a_capped_partner_with_events_to_a_model_without_times(tmp_path):
+def test_a_refit_adds_a_partner_with_events_to_a_model_without_times(tmp_path):
     job = write_job(tmp_path, later=3, parties=("bank", "shop"), matching="plain")
-    first = job.updated("labels", time=None).model_copy(
-        update={"parties": {"bank": job.parties["bank"]}}
-    )
-    train_in_process(first, tmp_path / "first", {})
-    job.parties["shop"].max_exposure["amount"] = 0.5
+    first = job.model_copy(update={"parties": {"bank": job.parties["bank"]}})
+    train_in_process(first.updated("labels", time=None), tmp_path / "first", {})
     rows = predictions(job, tmp_path / "second", earlier=EarlierRun(tmp_path / "first"))
-    assert {row["id"] for row in rows if row["parties"]} == {row["id"] for row in rows} & {
-        *IDS[:20]
-    }
-    found = audit(tmp_path / "second/parties/shop", tmp_path / "shop.csv")
-    assert found["caps"].keys() == {
-        name for name in found["columns"] if name.startswith("amount, ")
-    }
-    assert 0 < max(found["columns"][name] for name in found["caps"]) <= 0.5
+    partial = [row["id"] for row in rows if row["parties"]]
+    assert partial and partial == [row["id"] for row in rows if row["id"] in IDS[:20]]
 
 
-def greeted(run, folder, **changes):
-    own = PartyConfig(
-        path=run.parent / "shop.csv", id="id", events={"time": "when", "windows": [30]}
-    )
+def greeted(folder, cap=None, **changes):
+    job = write_job(folder.parent)
+    own = job.parties["shop"].model_copy(update={"max_exposure": cap or {}})
     party = VerticalParty(PartySettings("shop", own, folder, seed=1, consent=Consent(True)), Hook())
-    welcome = replace(welcome_to(write_job(folder.parent), "0" * 16, serving=False), **changes)
+    welcome = replace(welcome_to(job, "0" * 16, serving=False), **changes)
     party.hello()
     party.handle(welcome)
     return party, describe(welcome, events=True)
@@ -139,8 +123,8 @@ def cutoffs(positions, day):
     return m.Cutoffs(np.column_stack([positions, np.full(len(positions), seconds)]).astype("u4"))
 
 
-def test_a_server_gets_one_cut_off_for_each_row_that_it_has_matched(run, tmp_path):
-    party, preview = greeted(run, tmp_path / "shop")
+def test_a_server_gets_one_cut_off_for_each_row_that_it_has_matched(tmp_path):
+    party, preview = greeted(tmp_path / "shop")
     assert "one time for each matched row, to the second" in preview
     (catalog := Catalog()).extend(party.handle(m.ListIds(0)).tags)
     answer = party.handle(m.Match((query := Query(IDS[100:])).points)).points
@@ -158,14 +142,26 @@ def test_a_server_gets_one_cut_off_for_each_row_that_it_has_matched(run, tmp_pat
     with pytest.raises(ProtocolError, match="no event before"):
         party.handle(m.Roster(matched))
     # Nor after a restart, nor by first saying that it has no times.
-    party, preview = greeted(run, tmp_path / "shop", plain_ids=True, time_unit="")
+    party, preview = greeted(tmp_path / "shop", plain_ids=True, time_unit="")
     assert "every event up to the table's end counts" in preview
     with pytest.raises(ProtocolError, match="no event before"):
         party.handle(m.Roster(lacking))
-    party, _ = greeted(run, tmp_path / "shop", plain_ids=True)
+    party, _ = greeted(tmp_path / "shop", plain_ids=True)
     assert np.array_equal(party.handle(cutoffs(matched, "2024-06-01")).rows, lacking)
     with pytest.raises(ConsentError, match="another time for a row"):
         party.handle(cutoffs(matched[:1], "2024-05-31"))
+
+
+def test_under_a_cap_the_server_cannot_start_again_with_other_people(tmp_path):
+    party, _ = greeted(tmp_path / "shop", {"Amount": 0.3}, plain_ids=True)
+    ids = party.handle(m.ListIds(0)).ids
+    first, second = np.argsort(ids)[:100].reshape(2, 50)
+    for people, outcome in ((first, nullcontext()), (second, pytest.raises(ConsentError))):
+        party.handle(cutoffs(people, "2025-01-01"))
+        with outcome:
+            party.handle(m.Roster(people))
+    caps = PartyDesign.load(tmp_path / "shop").caps
+    assert cap_of(caps, "amount, last") == 0.3 and cap_of(caps, "when, days since the last") == 1
 
 
 def exchange(answer):

@@ -32,6 +32,8 @@ from securesplit.core.tables.table import Table, alike_names, listing
 
 log = logging.getLogger(__name__)
 
+# As a cut-off: this moment, by which an event that is in the table has happened, even one of today.
+NOW = np.inf
 # How far another machine's clock may be ahead of this one.
 _CLOCK_SECONDS = 60
 # A category is counted if it is among the commonest, and so many ids and such a share have it.
@@ -89,7 +91,8 @@ class Events:
         table.database.execute("ALTER TABLE cells RENAME TO events")
 
     def cutoffs(self, by_id: Mapping[str, float]) -> Seconds:
-        return np.array([by_id.get(id_, np.nan) for id_ in self.ids])
+        given = np.array([by_id.get(id_, np.nan) for id_ in self.ids], np.float64)
+        return np.where(given == NOW, np.maximum(self.last, time.time()), given)
 
     def held(self, cutoffs: Seconds) -> NDArray[np.int64]:
         """The places in `ids` of those with an event that counts. No other id gets a row, since

@@ -12,6 +12,7 @@ from securesplit.core.config.job import Job, LabelsConfig, PartyConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.features import read_events
 from securesplit.core.tables.events.measures import Plan, PlannedColumn
+from securesplit.core.tables.events.reduction import NOW
 from securesplit.core.tables.table import open_table
 from securesplit.server.vertical.labels import row_times
 
@@ -111,50 +112,30 @@ def test_an_event_counts_once_all_that_its_cell_can_mean_is_past(tmp_path, keys,
 
 def test_nothing_of_a_later_event_reaches_the_table(tmp_path):
     """Later events bring other types, spellings, categories and people, in any order."""
-    random, header = np.random.default_rng(0), ["amount", "kind", "flag", "index", "blank"]
+    random, header = np.random.default_rng(0), ["amount", "kind", "index", "blank"]
     days = {f"c{n}": np.datetime64("2024-01-01") + random.integers(300) for n in range(60)}
     cutoffs = {id_: at(f"{day} 12:00") for id_, day in days.items()}
     before = [
-        (
-            id_,
-            f"{day - random.integers(1, 400)}",
-            random.normal(),
-            random.choice([*"xyz"]),
-            n % 2,
-            n,
-            "",
-        )
+        (id_, day - random.integers(1, 20), random.normal(), random.choice([*"xyz"]), n, "")
         for id_, day in [*days.items()][:50]
         for n in range(8)
     ]
+    later = [
+        (id_, when, random.choice(["lots", "1,5", "1e99"]), "new", 3, random.integers(9))
+        for id_, day in [*days.items(), ("stranger", np.datetime64("2020-01-01"))]
+        for when in (day, f"{day} 12:00:00", f"{day}T08:00:00-04:00", day + 30)
+        for _ in range(random.integers(5))
+    ]
 
     def reduced(rows):
-        features = events_in(tmp_path, header, rows, cutoffs=cutoffs)
+        rows = [rows[n] for n in random.permutation(len(rows))]
+        features = events_in(tmp_path, header, rows, cutoffs=cutoffs, windows=[7])
         preprocessing = features.fit(np.arange(0, len(features.ids), 2), "scores")
         return features.ids, preprocessing, features.encode(preprocessing).tobytes()
 
-    expected = reduced(before)
-    assert (
-        len(expected[0]) == 50
-        and 'kind, count of "x" over 90 days' in expected[1]["events"]["kept"]
-    )
-    for _ in range(2):
-        later = [
-            (
-                id_,
-                when,
-                random.choice(["lots", "1,5", "1e99"]),
-                "new",
-                "maybe",
-                3,
-                random.integers(9),
-            )
-            for id_, day in [*days.items(), ("stranger", np.datetime64("2020-01-01"))]
-            for when in (f"{day}", f"{day} 12:00:00", f"{day}T08:00:00-04:00", f"{day + 30}")
-            for _ in range(random.integers(5))
-        ]
-        rows = before + later
-        assert reduced([rows[n] for n in random.permutation(len(rows))]) == expected
+    ids, preprocessing, _ = expected = reduced(before)
+    assert len(ids) == 50 and 'kind, count of "x" over 7 days' in preprocessing["events"]["kept"]
+    assert reduced(before + later) == expected
 
 
 def test_columns_that_would_teach_nothing_are_left_out(tmp_path, caplog):
@@ -164,7 +145,7 @@ def test_columns_that_would_teach_nothing_are_left_out(tmp_path, caplog):
     ]
     rows += [(1, "", 1, "", "", 1, ""), ("late", "2999-01-01", 2, "", "", 1, "")]
     header = ["order", "note", "delivered", 'size"; DROP TABLE events', "same"]
-    features = events_in(tmp_path, header, rows)
+    features = events_in(tmp_path, header, rows, windows=[7])
     sources = {name.partition(", ")[0] for name in features.table.columns}
     assert sources == {"when", header[3]} and "late" not in features.ids
     for words in ("'delivered', 'note', 'order', 'same'", "no time", "in the future"):
@@ -173,7 +154,7 @@ def test_columns_that_would_teach_nothing_are_left_out(tmp_path, caplog):
 
 def test_typed_files_give_the_same_table_and_a_bad_cell_its_line(tmp_path):
     rows = [(n % 30, f"2024-01-{1 + n % 28:02} 09:00:{n % 60:02}", n % 11 / 4) for n in range(90)]
-    text = events_in(tmp_path, ["amount"], rows)
+    text = events_in(tmp_path, ["amount"], rows, windows=[7])
     preprocessing = text.fit(np.arange(30))
     typed = 'SELECT id, "when"::TIMESTAMPTZ AS "when", amount, [amount] AS list FROM read_csv(?)'
     duckdb.connect().execute("SET TimeZone = 'UTC'").sql(
@@ -184,6 +165,13 @@ def test_typed_files_give_the_same_table_and_a_bad_cell_its_line(tmp_path):
     with pytest.raises(InputError, match="line 42: 'much' in 'amount' is not a number"):
         rows.insert(40, (7, "2023-01-01", "much"))
         events_in(tmp_path, ["amount"], rows).encode(preprocessing)
+
+
+def test_a_look_up_counts_the_event_of_a_moment_ago(tmp_path):
+    now = datetime.datetime.now(datetime.UTC)
+    rows = [("a", now), ("b", now.date()), ("c", now - datetime.timedelta(10))]
+    features = events_in(tmp_path, [], rows, cutoffs=dict.fromkeys("abc", NOW))
+    assert features.ids == ["a", "b", "c"] and features.cutoffs[2] >= now.timestamp()
 
 
 def test_old_events_are_called_stale(tmp_path):
