@@ -196,8 +196,10 @@ class PartyModel(ABC):
     def save_design(self) -> None:
         now = self.design
         before = PartyDesign.find(self.folder) if now.caps else None
+        # With events, other cut-offs make the same row numbers stand for other people.
         if before and not (
-            before.kind == now.kind and np.array_equal(before.train_rows, now.train_rows)
+            (before.kind, before.fingerprint) == (now.kind, self.fingerprint)
+            and np.array_equal(before.train_rows, now.train_rows)
         ):
             raise ConsentError(
                 "This client caps its exposure, and the server wants to start again with other "

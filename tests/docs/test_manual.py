@@ -74,3 +74,12 @@ def test_text_and_images_each_add_to_the_model(tmp_path):
     assert any("desk: note" in row["reasons"] for row in read_csv(tmp_path / "answers.csv"))
     notes, photos = (read_result(tmp_path / run)["auc"] for run in ("notes", "photos-too"))
     assert 0.65 < notes < photos - 0.05
+
+
+def test_the_page_on_events_learns_from_earlier_orders_alone(tmp_path):
+    page = "```sh\n. .venv/bin/activate\n```" + (ROOT / "docs/how-to/events.md").read_text()
+    printed = words(follow(page, tmp_path))
+    assert "amount, sum over 90 days" in printed
+    answers = read_csv(tmp_path / "answers.csv")
+    reasons = " ".join(row["reasons"] for row in answers)
+    assert len(answers) == 600 and 'count of "return"' in reasons and "gift card" not in reasons
