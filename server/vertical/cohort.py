@@ -39,6 +39,8 @@ class ChosenRows(BaseModel, arbitrary_types_allowed=True):
     replayed: tuple[str, ...] = ()
     """In a refit, the parties whose positions are those of their stored scores."""
     poor_overlaps: list[PoorOverlap] = []
+    untimed: tuple[str, ...] = ()
+    """The parties whose events count without a cut-off."""
 
 
 def joined_rows(job: Job, labels: LabelTable, found: Mapping[str, Rows]) -> Rows:

@@ -19,6 +19,17 @@ Found = dict[str, Rows]
 """By party, each label row's position in its catalog, or -1."""
 
 
+def with_events(pool: PartyPool) -> list[str]:
+    return [party for party, link in pool.links.items() if EVENTS in link.hello.supports]
+
+
+def untimed_warning(party: str) -> str:
+    return (
+        f"{party} holds events, and without labels.time all of them count. If any came after a "
+        "row's decision, the model tests better than it will work."
+    )
+
+
 def send_cutoffs(
     pool: PartyPool,
     times: Seconds | None,
@@ -28,14 +39,7 @@ def send_cutoffs(
 ) -> Found:
     """`found` as it would be if no party listed those whose events all come later. `usable` gives
     the label rows that a run would then have, and no other row's time is sent."""
-    asking = [party for party in found if EVENTS in pool.links[party].hello.supports]
-    if times is None:
-        for party in asking:
-            log.warning(
-                "%s holds events, and without labels.time all of them count. If any came after "
-                "a row's decision, the model will test better than it works.",
-                party,
-            )
+    asking = with_events(pool)
     if times is None or not asking:
         return found
 

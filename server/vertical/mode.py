@@ -32,7 +32,7 @@ from securesplit.server.vertical.cohort import (
     joined_rows,
     strata_count,
 )
-from securesplit.server.vertical.cutoffs import Found, send_cutoffs
+from securesplit.server.vertical.cutoffs import Found, send_cutoffs, untimed_warning, with_events
 from securesplit.server.vertical.earlier import EarlierRun
 from securesplit.server.vertical.evaluation import conclude
 from securesplit.server.vertical.fetcher import BatchFetcher
@@ -128,7 +128,10 @@ class VerticalMode:
         except NoCohort as error:
             error.explanation = " ".join(one.warning(self.job) for one in self._poor.values())
             raise
-        return chosen.model_copy(update={"poor_overlaps": [*self._poor.values()]})
+        untimed = [party for party in chosen.untimed if party in self._kept]
+        untimed += sorted(with_events(pool)) if self._times is None else []
+        noted = {"poor_overlaps": [*self._poor.values()], "untimed": tuple(untimed)}
+        return chosen.model_copy(update=noted)
 
     def _usable(self, found: Found) -> Rows:
         if self._earlier and (before := self._earlier.manifest.cohort):
@@ -156,7 +159,8 @@ class VerticalMode:
 
     def _warnings(self, cohort: Cohort) -> list[str]:
         poor = cohort.chosen.poor_overlaps
-        return overlap_warnings(self.job, poor, len(cohort.ids), cohort.labelled)
+        warnings = overlap_warnings(self.job, poor, len(cohort.ids), cohort.labelled)
+        return [*warnings, *map(untimed_warning, cohort.chosen.untimed)]
 
     def _cohort_of(self, chosen: ChosenRows) -> Cohort:
         return Cohort(chosen, self._labels, self.job.epsilon, self.manifest.seed, self._device)

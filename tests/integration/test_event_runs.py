@@ -24,6 +24,7 @@ from securesplit.server.parties.admission import welcome_to
 from securesplit.server.parties.link import MemoryLink
 from securesplit.server.parties.pool import PartyPool
 from securesplit.server.stopping import Paused, StopRequest
+from securesplit.server.training.result import read_result
 from securesplit.server.vertical.cutoffs import send_cutoffs
 from securesplit.server.vertical.earlier import EarlierRun
 
@@ -99,13 +100,15 @@ def test_nor_a_network_with_presence_masks_that_is_resumed_as_they_arrive(tmp_pa
     assert predictions(job, tmp_path / "run") == expected
 
 
-def test_a_refit_adds_a_partner_with_events_to_a_model_without_times(tmp_path):
-    job = write_job(tmp_path, later=3, parties=("bank", "shop"), matching="plain")
-    first = job.model_copy(update={"parties": {"bank": job.parties["bank"]}})
+def test_a_refit_adds_times_and_a_partner_to_a_model_that_is_warned_of_having_none(tmp_path):
+    job = write_job(tmp_path, matching="plain", join="any")
+    first = job.model_copy(update={"parties": {"telco": job.parties["telco"]}})
     train_in_process(first.updated("labels", time=None), tmp_path / "first", {})
     rows = predictions(job, tmp_path / "second", earlier=EarlierRun(tmp_path / "first"))
     partial = [row["id"] for row in rows if row["parties"]]
     assert partial and partial == [row["id"] for row in rows if row["id"] in IDS[:20]]
+    warned = [one for one in read_result(tmp_path / "second")["warnings"] if "labels.time" in one]
+    assert len(warned) == 1 and warned[0].startswith("telco holds events")
 
 
 def greeted(folder, cap=None, **changes):
