@@ -82,8 +82,8 @@ class Session:
         try:
             await stream.send(party.hello())
             while not isinstance(message := await stream.receive(), m.Goodbye):
-                if isinstance(message, m.ListIds | m.ListRecords):
-                    # Making tags is slow, and a serving client has other streams to answer.
+                if isinstance(message, m.ListIds | m.ListRecords | m.Lookup):
+                    # These are slow, and a serving client has other streams to answer.
                     reply = await asyncio.to_thread(party.handle, message)
                 else:
                     reply = party.handle(message)

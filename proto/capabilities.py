@@ -16,6 +16,8 @@ SUPPORTED = (SCORES, PATCHES, FISHER, BLIND, PROOFS, NORMALIZE)
 REASONS, SHAPES = "reasons", "shapes"
 # Never required: a party lists it only if it holds events, and so asks for its rows' times.
 EVENTS = "events"
+# Never required: a serving party lists it to be sent ids as they are, in place of matching them.
+LOOKUP = "lookup"
 
 
 def mismatch(hello: Hello, welcome: Welcome) -> str | None:

@@ -175,6 +175,20 @@ class Records:
 
 
 @dataclass(frozen=True)
+class Lookup:
+    ticket: int
+    ids: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Found:
+    ticket: int
+    block: Array
+    held: tuple[int, ...] = ()
+    unavailable: bool = False
+
+
+@dataclass(frozen=True)
 class KeepBest:
     pass
 
@@ -300,12 +314,12 @@ class Complete:
 
 Notice = Welcome | Gradient | PackedGradient | KeepBest | UseBest | Goodbye | Deliver | Prove
 _RoundRequest = Describe | Agree | Begin | Load | Output | Collect | Complete
-_RowRequest = Cutoffs | Roster | Embed | Fit | Explain | ListRecords
+_RowRequest = Cutoffs | Roster | Embed | Fit | Explain | ListRecords | Lookup
 _IdRequest = ListIds | Match | DescribeIds
 Request = _IdRequest | _RowRequest | Checkpoint | Restore | Finish | Ping | _RoundRequest
 FromServer = Notice | Request
 _RoundAnswer = Description | Sealed | Loaded | Slope | Tally
-_RowAnswer = Eventless | Embedding | PackedEmbedding | Reasons | Records
+_RowAnswer = Eventless | Embedding | PackedEmbedding | Reasons | Records | Found
 FromParty = Hello | Ready | IdList | Matched | IdShapes | _RowAnswer | Leave | _RoundAnswer
 Message = FromServer | FromParty
 
@@ -357,7 +371,7 @@ def wire_mode(mode: str) -> str:
 
 
 def checked_block(
-    message: Embedding | Gradient | Output | Slope, ticket: int, rows: int, width: int
+    message: Embedding | Found | Gradient | Output | Slope, ticket: int, rows: int, width: int
 ) -> Array:
     """The message's block, if it is the one that was due and fit for arithmetic."""
     if message.ticket != ticket:

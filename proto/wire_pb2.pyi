@@ -132,6 +132,7 @@ class PartyFrame(_message.Message):
     RECORDS_FIELD_NUMBER: _builtins.int
     ID_SHAPES_FIELD_NUMBER: _builtins.int
     EVENTLESS_FIELD_NUMBER: _builtins.int
+    FOUND_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     @_builtins.property
     def hello(self) -> Global___Hello: ...
@@ -165,6 +166,8 @@ class PartyFrame(_message.Message):
     def id_shapes(self) -> Global___IdShapes: ...
     @_builtins.property
     def eventless(self) -> Global___Eventless: ...
+    @_builtins.property
+    def found(self) -> Global___Found: ...
     def __init__(
         self,
         *,
@@ -185,12 +188,13 @@ class PartyFrame(_message.Message):
         records: Global___Records | None = ...,
         id_shapes: Global___IdShapes | None = ...,
         eventless: Global___Eventless | None = ...,
+        found: Global___Found | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "eventless", b"eventless", "hello", b"hello", "id_list", b"id_list", "id_shapes", b"id_shapes", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "reasons", b"reasons", "records", b"records", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "eventless", b"eventless", "found", b"found", "hello", b"hello", "id_list", b"id_list", "id_shapes", b"id_shapes", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "reasons", b"reasons", "records", b"records", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "eventless", b"eventless", "hello", b"hello", "id_list", b"id_list", "id_shapes", b"id_shapes", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "reasons", b"reasons", "records", b"records", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "chunk", b"chunk", "description", b"description", "embedding", b"embedding", "eventless", b"eventless", "found", b"found", "hello", b"hello", "id_list", b"id_list", "id_shapes", b"id_shapes", "leave", b"leave", "loaded", b"loaded", "matched", b"matched", "packed_embedding", b"packed_embedding", "ready", b"ready", "reasons", b"reasons", "records", b"records", "sealed", b"sealed", "slope", b"slope", "tally", b"tally"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "hello", "ready", "id_list", "matched", "embedding", "leave", "description", "sealed", "loaded", "slope", "tally", "packed_embedding", "reasons", "records", "id_shapes", "eventless"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "hello", "ready", "id_list", "matched", "embedding", "leave", "description", "sealed", "loaded", "slope", "tally", "packed_embedding", "reasons", "records", "id_shapes", "eventless", "found"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -229,6 +233,7 @@ class ServerFrame(_message.Message):
     PROVE_FIELD_NUMBER: _builtins.int
     DESCRIBE_IDS_FIELD_NUMBER: _builtins.int
     CUTOFFS_FIELD_NUMBER: _builtins.int
+    LOOKUP_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
     @_builtins.property
     def welcome(self) -> Global___Welcome:
@@ -302,6 +307,10 @@ class ServerFrame(_message.Message):
     def cutoffs(self) -> Global___Cutoffs:
         """A request, for a party that supports "events"."""
 
+    @_builtins.property
+    def lookup(self) -> Global___Lookup:
+        """A request, when serving."""
+
     def __init__(
         self,
         *,
@@ -334,12 +343,13 @@ class ServerFrame(_message.Message):
         prove: Global___Prove | None = ...,
         describe_ids: Global___DescribeIds | None = ...,
         cutoffs: Global___Cutoffs | None = ...,
+        lookup: Global___Lookup | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "cutoffs", b"cutoffs", "deliver", b"deliver", "describe", b"describe", "describe_ids", b"describe_ids", "embed", b"embed", "explain", b"explain", "finish", b"finish", "fit", b"fit", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "list_records", b"list_records", "load", b"load", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "prove", b"prove", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "cutoffs", b"cutoffs", "deliver", b"deliver", "describe", b"describe", "describe_ids", b"describe_ids", "embed", b"embed", "explain", b"explain", "finish", b"finish", "fit", b"fit", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "list_records", b"list_records", "load", b"load", "lookup", b"lookup", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "prove", b"prove", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "cutoffs", b"cutoffs", "deliver", b"deliver", "describe", b"describe", "describe_ids", b"describe_ids", "embed", b"embed", "explain", b"explain", "finish", b"finish", "fit", b"fit", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "list_records", b"list_records", "load", b"load", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "prove", b"prove", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "begin", b"begin", "body", b"body", "checkpoint", b"checkpoint", "chunk", b"chunk", "collect", b"collect", "complete", b"complete", "cutoffs", b"cutoffs", "deliver", b"deliver", "describe", b"describe", "describe_ids", b"describe_ids", "embed", b"embed", "explain", b"explain", "finish", b"finish", "fit", b"fit", "goodbye", b"goodbye", "gradient", b"gradient", "keep_best", b"keep_best", "list_ids", b"list_ids", "list_records", b"list_records", "load", b"load", "lookup", b"lookup", "match", b"match", "output", b"output", "packed_gradient", b"packed_gradient", "ping", b"ping", "prove", b"prove", "restore", b"restore", "roster", b"roster", "use_best", b"use_best", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "welcome", "gradient", "keep_best", "use_best", "goodbye", "list_ids", "match", "roster", "embed", "checkpoint", "restore", "finish", "ping", "deliver", "describe", "agree", "begin", "load", "output", "collect", "complete", "packed_gradient", "fit", "explain", "list_records", "prove", "describe_ids", "cutoffs"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["chunk", "welcome", "gradient", "keep_best", "use_best", "goodbye", "list_ids", "match", "roster", "embed", "checkpoint", "restore", "finish", "ping", "deliver", "describe", "agree", "begin", "load", "output", "collect", "complete", "packed_gradient", "fit", "explain", "list_records", "prove", "describe_ids", "cutoffs", "lookup"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -1053,6 +1063,69 @@ class Records(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Records: _TypeAlias = Records  # noqa: Y015
+
+@_typing.final
+class Lookup(_message.Message):
+    """For a serving party that supports "lookup", in the place of ListIds, Match and Embed: asks for
+    the embeddings of up to 5,000 distinct ids. Answered with Found.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.int
+    """As in Embed, for the Explain that may follow."""
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        ticket: _builtins.int = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "ticket", b"ticket"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Lookup: _TypeAlias = Lookup  # noqa: Y015
+
+@_typing.final
+class Found(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TICKET_FIELD_NUMBER: _builtins.int
+    BLOCK_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    UNAVAILABLE_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.int
+    unavailable: _builtins.bool
+    """Whether the party cannot tell at present which ids it holds. `held` is then empty."""
+    @_builtins.property
+    def block(self) -> Global___Tensor:
+        """As in Embedding, with a row for each of `held`."""
+
+    @_builtins.property
+    def held(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Places in the Lookup's ids, counted from 0."""
+
+    def __init__(
+        self,
+        *,
+        ticket: _builtins.int = ...,
+        block: Global___Tensor | None = ...,
+        held: _abc.Iterable[_builtins.int] | None = ...,
+        unavailable: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["block", b"block"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block", b"block", "held", b"held", "ticket", b"ticket", "unavailable", b"unavailable"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Found: _TypeAlias = Found  # noqa: Y015
 
 @_typing.final
 class KeepBest(_message.Message):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from securesplit.client.hook import Hook
 from securesplit.client.settings import PartySettings
+from securesplit.client.vertical.live import LiveParty
 from securesplit.client.vertical.model import FinishedParty
 from securesplit.client.vertical.party import VerticalParty
 from securesplit.core.inputs.features import TableFeatures
@@ -41,6 +42,8 @@ def checked_party(
     check: bool = True,
     cutoffs: Mapping[str, float] | None = None,
 ) -> CheckedParty:
+    if settings.own.live:
+        return CheckedParty(LiveParty(settings, hook), {})
     features = settings.features(cutoffs)
     party = VerticalParty(settings, hook, features)
     if not (check and isinstance(features, TableFeatures)):

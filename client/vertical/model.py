@@ -3,11 +3,12 @@
 It takes and gives NumPy arrays, so that an honest partner of a score model needs no PyTorch.
 """
 
+import copy
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -154,21 +155,36 @@ class PartyModel(ABC):
         if design.kind not in hook.kinds:
             raise ConsentError(f"This client's attack cannot serve model.kind '{design.kind}'.")
         self.design, self.hook, self.device = design, hook, device
-        self.folder, self.features, self.builder = folder, features, builder
-        inputs = features.encode(design.preprocessing)
-        self.fingerprint = features.fingerprint(inputs)
-        self.measures = design.measures
+        self.folder, self.builder, self.measures = folder, builder, design.measures
         self.explained = False
         """Whether it has named columns as reasons."""
+        self._encode(features)
+        self._reset()
+
+    def _encode(self, features: Features) -> None:
+        design, self.features = self.design, features
+        inputs = features.encode(design.preprocessing)
+        self.fingerprint = features.fingerprint(inputs)
         if self.measures and design.kind == "network":
             encoder = TableEncoder.from_state(design.preprocessing["table"])
             capped_inputs.apply(self.measures, inputs, encoder, features.ids, design.seed)
         self.inputs = inputs
-        self._reset()
+
+    def on(self, features: Features) -> Self:
+        """The finished, honest model for other rows. It shares this one's weights."""
+        other = copy.copy(self)
+        other.hook = Hook()
+        other._encode(features)
+        other._follow_inputs()
+        return other
+
+    @abstractmethod
+    def _follow_inputs(self) -> None:
+        """Make a new `sender`, and whatever else goes by the rows of `inputs`."""
 
     @abstractmethod
     def _reset(self) -> None:
-        """Go back to before training. Ends by making a new `sender`."""
+        """Go back to before training."""
 
     @abstractmethod
     def weights(self) -> dict[str, Any]:

@@ -53,6 +53,10 @@ class NetworkModel(GradientModel):
         self._rows_learnt = 0
         self.sender = HookSender(self, self._inputs, self._bottom, self._optimizer)
 
+    def _follow_inputs(self) -> None:
+        del self._inputs
+        self.sender = HookSender(self, self._inputs, self._bottom, self._optimizer)
+
     def weights(self) -> dict[str, Any]:
         return self._bottom.state_dict()
 

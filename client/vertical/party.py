@@ -180,7 +180,8 @@ class VerticalParty(Participant):
                 self._begin(welcome, self._catalog.rows(rows))
                 return m.Ready()
             case m.Embed() if self._model and not (welcome.serving and message.training):
-                return self._embed(self._model, message, welcome)
+                self._asked.admit(asked_for := self._catalog.rows(message.rows))
+                return self._embed(self._model, message, self._in_features(asked_for), welcome)
             case m.Explain(ticket) if self._scored and isinstance(self._model, ScoreModel):
                 (due, scored), self._scored = self._scored, None
                 if ticket != due or not self.settings.own.reasons:
@@ -260,12 +261,12 @@ class VerticalParty(Participant):
         # Only the first release, which has no formats and no capabilities, may give no proof.
         return Matches(tested=0 if welcome.job_format or welcome.requires else self._tested)
 
-    def _embed(self, model: PartyModel, request: m.Embed, welcome: m.Welcome) -> m.FromParty:
+    def _embed(
+        self, model: PartyModel, request: m.Embed, rows: Ints, welcome: m.Welcome
+    ) -> m.FromParty:
         count, width = len(request.rows), model.design.embedding
         scores = isinstance(model, ScoreModel)
         self._consent.check_request(count, width, None if scores else model.design.hidden)
-        self._asked.admit(rows := self._catalog.rows(request.rows))
-        rows = self._in_features(rows)
         self.settings.consent.count_people(self._features.ids[row] for row in rows.tolist())
         self._awaiting, self._step = None, request.step
         details: dict[str, object] = {"rows": count, "width": width}

@@ -43,10 +43,13 @@ class ScoreModel(PartyModel):
             self._learner = learner_for(
                 self.builder, *parts, self.device, self.design.learning_rate
             )
-        self._places = np.full(len(self.inputs), -1)
-        self._places[self.design.train_rows] = np.arange(len(self.design.train_rows))
         self._scorer: Fitted | None = None
         self._out_of_fold = np.empty((0, self.design.embedding))
+        self._follow_inputs()
+
+    def _follow_inputs(self) -> None:
+        self._places = np.full(len(self.inputs), -1)
+        self._places[self.design.train_rows] = np.arange(len(self.design.train_rows))
         if type(self.hook) is Hook:
             self.sender = Sender(self.features.ids, self._scores)
         else:

@@ -93,6 +93,7 @@ class PartyConfig(TableConfig):
     label: str | None = None
     images: str | None = None
     reasons: bool = True
+    live: bool = False
     events: EventsConfig | None = None
     id_shapes: bool = True
     max_exposure: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field({})
@@ -218,6 +219,13 @@ class ServingConfig(Options):
     log_days: int = Field(730, ge=1, le=36_500)
     without_partners: bool = False
     blind: bool = False
+    reveal_ids_to: Words = ()
+
+    @model_validator(mode="after")
+    def _blind_reveals_nothing(self) -> Self:
+        if self.blind and self.reveal_ids_to:
+            raise ValueError("blind serving shows no partner an id. Remove blind or reveal_ids_to.")
+        return self
 
 
 class PluginConfig(Options):

@@ -18,7 +18,9 @@ from securesplit.core.tables.table import Table
 REQUEST = Path("The request")
 
 _NUMBER = re.compile(r"[-+]?[0-9]{1,99}(\.[0-9]{1,99})?([eE][-+]?[0-9]{1,2})?")
-_ISO = re.compile(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}([T ][0-2][0-9](:[0-5][0-9]){2}Z?)?")
+_ISO = re.compile(
+    r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}([T ][0-2][0-9](:[0-5][0-9]){2}(\.[0-9]{1,6})?(Z|\+00)?)?"
+)
 
 
 def table_of(cells: Mapping[str, Sequence[str]], rows: int, options: ReadOptions) -> Table:

@@ -9,7 +9,15 @@ from securesplit.core.config.job import Job
 from securesplit.core.ids.rules import versioned
 from securesplit.defenses.chain import aggregator_name
 from securesplit.defenses.horizontal.setup import needs_fisher
-from securesplit.proto.capabilities import BLIND, FISHER, NORMALIZE, PATCHES, SCORES, mismatch
+from securesplit.proto.capabilities import (
+    BLIND,
+    FISHER,
+    LOOKUP,
+    NORMALIZE,
+    PATCHES,
+    SCORES,
+    mismatch,
+)
 from securesplit.proto.messages import Goodbye, Hello, Welcome, quotable, wire_mode
 from securesplit.server.parties.link import Link
 
@@ -58,6 +66,8 @@ class Admission(ABC):
         """What a party is told if it may not come back."""
         self.report: Callable[[str, str], object] = lambda party, offence: None
         """Told of a known party's offence in the handshake."""
+        self.told_ids: tuple[str, ...] = ()
+        """The parties that the operator lets see which ids are asked about."""
 
     @abstractmethod
     def enter(self, link: Link) -> None:
@@ -82,6 +92,13 @@ class Admission(ABC):
             )
         if not welcome.serving and hello.purpose != "train":
             return Goodbye("refused", "It is training. Start the client without --serve.")
+        if LOOKUP in hello.supports and hello.party not in self.told_ids:
+            return Goodbye(
+                "refused",
+                "Live look-ups show this client every id that is asked about. Start it without "
+                "--live, or ask the operator to name it in serving.reveal_ids_to, which blind "
+                "serving rules out.",
+            )
         if hello.run_id != welcome.run_id and welcome.serving:
             return Goodbye(
                 "refused",

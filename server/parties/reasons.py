@@ -34,7 +34,7 @@ def checked_names(reply: m.Message, rows: int, width: int) -> NDArray[Any]:
     """One party's names, rows x scores x NAMED_COLUMNS."""
     sent = m.expect(reply, m.Reasons)
     due = (rows, width * limits.NAMED_COLUMNS)
-    if sent.codes.shape != due or sent.codes.max() > len(sent.names):
+    if sent.codes.shape != due or sent.codes.max(initial=0) > len(sent.names):
         raise ProtocolError("sent reasons that do not fit its scores")
     names = [m.quotable(name, limits.REASON_LETTERS) for name in sent.names]
-    return np.array(["", *names], object)[sent.codes].reshape(rows, width, -1)
+    return np.array(["", *names], object)[sent.codes].reshape(rows, width, limits.NAMED_COLUMNS)

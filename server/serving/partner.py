@@ -18,12 +18,13 @@ from securesplit.core.crypto.cache import MatchCache
 from securesplit.core.crypto.matching import Query, Rows, derive
 from securesplit.core.errors import ProtocolError
 from securesplit.proto import messages as m
-from securesplit.proto.capabilities import BLIND, REASONS, SCORES
+from securesplit.proto.capabilities import BLIND, LOOKUP, REASONS, SCORES
 from securesplit.server import metrics
 from securesplit.server.monitoring.feeds import FeedMonitor
 from securesplit.server.parties.admission import REPLACED
 from securesplit.server.parties.id_index import IdIndex
 from securesplit.server.parties.link import Link
+from securesplit.server.parties.lookups import found_blocks, lookup_for
 from securesplit.server.parties.pool import AFTER_A_STALL
 from securesplit.server.parties.reasons import checked_names
 from securesplit.server.parties.sealed_rows import Blocks, SealedRows
@@ -70,6 +71,11 @@ class _Stream:
     """Those under way, which a stream that has been taken over is kept for."""
     dropped: bool = False
 
+    @property
+    def live(self) -> bool:
+        """Whether its party looks rows up as they are asked for, and so has no catalog."""
+        return LOOKUP in self.link.hello.supports
+
 
 class Partner:
     """Shared by the refits of one run. For use on the network's event loop only."""
@@ -112,7 +118,7 @@ class Partner:
         sealed = SealedRows(self.name, self._width, index) if self._blind else None
         self._arriving, stream = link, _Stream(link, index, sealed)
         try:
-            while len(index) != index.total:
+            while not stream.live and len(index) != index.total:
                 await self._take_piece(stream)
             await self._prove_quick(stream)
         except ProtocolError as fault:
@@ -132,8 +138,8 @@ class Partner:
             self._release(older)
         for monitor in list(self.monitors):
             await asyncio.to_thread(monitor.renewed, self.name)
-        count = f"{len(stream.index):,}"
-        log.info("%s is serving, with %s ids. That is for run %s.", self.name, count, self._run_id)
+        rows = "live look-ups" if stream.live else f"{len(stream.index):,} ids"
+        log.info("%s is serving, with %s. That is for run %s.", self.name, rows, self._run_id)
 
     async def _take_piece(self, stream: _Stream) -> None:
         offset = len(stream.index)
@@ -217,7 +223,12 @@ class Partner:
         found = await self._use(lambda stream: self._blocks(stream, questions))
         return [None] * len(questions) if found is None else found
 
-    async def _blocks(self, stream: _Stream, questions: list[Question]) -> list[Blocks]:
+    async def _blocks(self, stream: _Stream, questions: list[Question]) -> list[Blocks] | None:
+        if stream.live:
+            calls = [[one.distinct[place] for place in one.places] for one in questions]
+            request = lookup_for(next(stream.tickets), calls)
+            replies = await self._send_explained(stream, request, len(request.ids))
+            return found_blocks(request, calls, self._width, replies)
         if stream.sealed:
             return await self._match(stream, questions, stream.sealed.open)
         places = await self._locate(stream, questions)
@@ -265,19 +276,25 @@ class Partner:
         self, stream: _Stream, positions: NDArray[np.int64], some_id: str
     ) -> tuple[m.Array, NDArray[Any] | None]:
         ticket, began = next(stream.tickets), time.monotonic()
-        shape, size = (len(positions), self._width), 4 * len(positions) * self._width
-        sent = [self._send(stream, m.Embed(ticket, positions, False, 0, 0), size)]
-        # A party explains only its last scores, so nothing may come between the two requests.
-        if self._scores and REASONS in stream.link.hello.supports:
-            sent.append(self._send(stream, m.Explain(ticket), size * limits.NAMED_COLUMNS))
+        request, shape = m.Embed(ticket, positions), (len(positions), self._width)
         try:
-            embedding, *reasons = await asyncio.gather(*sent)
+            embedding, *reasons = await self._send_explained(stream, request, len(positions))
         except ProtocolError:
             if time.monotonic() - began >= self._seconds and not stream.link.interrupted:
                 self._owed = some_id
             raise
         block = m.checked_block(m.expect(embedding, m.Embedding), ticket, *shape)
         return block, checked_names(reasons[0], *shape) if reasons else None
+
+    async def _send_explained(
+        self, stream: _Stream, request: m.Embed | m.Lookup, rows: int
+    ) -> list[m.Message]:
+        """The reply, and the party's reasons if it gives any."""
+        sent = [self._send(stream, request, size := 4 * rows * self._width)]
+        # A party explains only its last scores, so nothing may come between the two requests.
+        if self._scores and REASONS in stream.link.hello.supports:
+            sent.append(self._send(stream, m.Explain(request.ticket), size * limits.NAMED_COLUMNS))
+        return await asyncio.gather(*sent)
 
     async def _send(
         self, stream: _Stream, request: m.Request, size: int, patience: int = 1

@@ -62,7 +62,7 @@ class ServedModel(Admission):
         job = job.with_id_rules(rules)
         settings = job.model_copy(update={"model": model.job.model, "privacy": model.job.privacy})
         super().__init__(welcome_to(settings, model.run_id, serving=True), model.parties)
-        self.dismissal = self._dismissal
+        self.dismissal, self.told_ids = self._dismissal, job.serving.reveal_ids_to
         if job.labels is None:
             raise self._wrong_job()
         if job.serving.without_partners and not model.design.own_width:

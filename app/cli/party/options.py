@@ -78,6 +78,10 @@ class PartyFlags:
     insecure: flags.Insecure = False
     resume: flags.Resume = False
     serve: flags.Serve = False
+    live: Annotated[
+        bool,
+        Option("--live", help="When serving, query the database at each call."),
+    ] = False
     read: flags.Read = None
     text: flags.Text = None
     images: flags.Images = None
@@ -161,6 +165,7 @@ def party_keys(given: PartyFlags) -> "PartyConfig":
         "images": given.images,
         "model": given.model,
         "reasons": given.reasons or None,
+        "live": given.live or None,
         **flags.event_keys(given.events, given.windows, given.time_zone),
         "max_exposure": parse_caps(given.max_exposure or []) or None,
     }

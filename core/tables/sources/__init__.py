@@ -15,6 +15,8 @@ def source_of(config: TableConfig) -> Source:
         config = load_party(config.path, {})
     if config.database:
         return Query(config)
+    if isinstance(config.data, Source):
+        return config.data
     if config.data:
         return FrameRows(config.data)
     if config.path is None:

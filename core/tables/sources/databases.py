@@ -28,9 +28,7 @@ class Database(ABC):
     def __init__(self, config: TableConfig) -> None:
         if not config.query:
             raise InputError(f"{config} has no query. Set 'query', such as: select * from people")
-        self._config = config
-        # On lines of its own, since it may end in a comment.
-        self._select = f"SELECT * FROM (\n{config.query.rstrip().rstrip(';')}\n) AS q"
+        self._config, self._select = config, enclosed(config.query)
 
     @abstractmethod
     def rows(
@@ -64,6 +62,11 @@ class Database(ABC):
         finally:
             timer.cancel()
             timer.join()
+
+
+def enclosed(query: str) -> str:
+    """So that a clause can follow. It has lines of its own, since it may end in a comment."""
+    return f"SELECT * FROM (\n{query.rstrip().rstrip(';')}\n) AS q"
 
 
 def quoted(column: str) -> str:

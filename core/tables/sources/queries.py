@@ -37,11 +37,28 @@ class Query(Source):
         check_header: CheckHeader,
     ) -> Loaded:
         with contextlib.closing(self._queried), self._queried.rows(self._seconds) as (names, rows):
-            check_header(header := [name.strip() for name in names], None)
-            return load_rows(database, self.name, header, rows)
+            fetched = FetchedRows(str(self.name), [name.strip() for name in names], rows)
+            return fetched.load(database, options, is_id, check_header)
 
 
-def load_rows(
+class FetchedRows(Source):
+    """Some rows of a query, which are here already."""
+
+    def __init__(self, name: str, header: list[str], rows: Iterable[Row]) -> None:
+        self.name, self._header, self._rows = name, header, rows
+
+    def load(
+        self,
+        database: duckdb.DuckDBPyConnection,
+        options: ReadOptions,
+        is_id: Callable[[str], bool],
+        check_header: CheckHeader,
+    ) -> Loaded:
+        check_header(self._header, None)
+        return _load_rows(database, self.name, [*self._header], self._rows)
+
+
+def _load_rows(
     database: duckdb.DuckDBPyConnection, name: object, header: list[str], rows: Iterable[Row]
 ) -> Loaded:
     """They are sorted, since a database may give them in another order when a run is resumed."""
