@@ -30,8 +30,9 @@ def _allowed() -> int:
 
 def make_folder(folder: Path) -> None:
     """Make a folder and its missing parents, all private. Those that exist stay as they are."""
-    for missing in reversed([each for each in (folder, *folder.parents) if not each.is_dir()]):
-        missing.mkdir(_allowed(), exist_ok=True)
+    if not folder.is_dir():
+        for missing in reversed([each for each in (folder, *folder.parents) if not each.is_dir()]):
+            missing.mkdir(_allowed(), exist_ok=True)
 
 
 def _open(path: Path, how: str, mode: int | None) -> BinaryIO:

@@ -134,7 +134,7 @@ class Verdict:
 class Defense:
     """A link in the interceptor chain. Override the hooks that you need.
 
-    Each training step calls `inspect`, `penalty` and `outgoing`, and each epoch `vet`;
+    Each training step calls `inspect`, `penalty`, `outgoing` and `settle`, and each epoch `vet`;
     `calibrate` follows the last step, and `guard` judges every prediction after that. A resumed
     run must take the same decisions, so keep everything in `state` and draw from
     `generator(setup.seed, batch.step)`. The other modes call `inspect`, `outgoing`, `findings`
@@ -169,6 +169,10 @@ class Defense:
     def outgoing(self, batch: Batch, gradients: Tensor) -> Tensor:
         """The gradients to send, rows x parties x width; `present` marks the blocks used."""
         return gradients
+
+    def settle(self) -> None:
+        """A vertical network: the step's gradients have left, and the parties are computing. Do
+        here what only later steps need. It comes before the next `inspect`, `vet` or `state`."""
 
     def client_penalty(self, batch: Batch, half: nn.Module) -> Tensor | None:
         """Splitfed: a term for the loss of one client's copy of the server's half. `batch` is

@@ -170,6 +170,10 @@ class Chain:
             gradients = defense.outgoing(batch, gradients)
         return gradients
 
+    def settle(self) -> None:
+        for defense in self.defenses:
+            defense.settle()
+
     @torch.no_grad()
     def vet(self, validation: Batch, top: TopModel) -> Batch:
         for defense in self.defenses:

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from securesplit.core import limits
 from securesplit.core.errors import ProtocolError
 from securesplit.proto import messages, wire_pb2
-from securesplit.proto.messages import TENSOR_FIELDS, FromParty, Message
+from securesplit.proto.messages import TENSOR_FIELDS, Message
 from securesplit.proto.wire_pb2 import PartyFrame, ServerFrame, Tensor
 
 _WIRE_TYPES = {
@@ -19,32 +19,47 @@ _WIRE_TYPES = {
     np.dtype("<u4"): Tensor.TYPE_UINT32,
     np.dtype("u1"): Tensor.TYPE_UINT8,
 }
-_BODY_FIELDS = {
-    field.message_type.name: field.name
+_BODY_NUMBERS = {
+    field.message_type.name: field.number
     for frame in ("PartyFrame", "ServerFrame")
     for field in wire_pb2.DESCRIPTOR.message_types_by_name[frame].fields
     if field.message_type
 }
+# The same in both kinds of frame.
+_CHUNK_NUMBER = PartyFrame.CHUNK_FIELD_NUMBER
+
+_Bytes = bytes | bytearray | memoryview
 
 
 def encode(message: Message) -> Iterator[bytes]:
     """The serialised frames of a message: one, and then its tensor's further chunks."""
-    frame_type = PartyFrame if isinstance(message, FromParty) else ServerFrame
-    values: dict[str, Any] = {}
+    name = type(message).__name__
+    body_type, values = getattr(wire_pb2, name), dict(vars(message))
+    for enum in values.keys() & {"purpose", "outcome"}:
+        values[enum] = f"{enum}_{values[enum]}".upper()
+    tensor: list[_Bytes] = []
     data = memoryview(b"")
-    for name, value in vars(message).items():
-        if name in TENSOR_FIELDS:
-            dtype = TENSOR_FIELDS[name][0]
-            data = np.ascontiguousarray(value, dtype).reshape(-1).view(np.uint8).data
-            first = bytes(data[: limits.CHUNK_BYTES])
-            value = {"type": _WIRE_TYPES[dtype], "shape": value.shape, "data": first}
-        elif name in ("purpose", "outcome"):
-            value = f"{name}_{value}".upper()
-        values[name] = value
-    body: dict[str, Any] = {_BODY_FIELDS[type(message).__name__]: values}
-    yield frame_type(**body).SerializeToString()
+    for field in values.keys() & TENSOR_FIELDS.keys():
+        dtype, array = TENSOR_FIELDS[field][0], values.pop(field)
+        data = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data
+        described = Tensor(type=_WIRE_TYPES[dtype], shape=array.shape).SerializeToString()
+        first = _field(Tensor.DATA_FIELD_NUMBER, data[: limits.CHUNK_BYTES])
+        tensor = _field(body_type.DESCRIPTOR.fields_by_name[field].number, described, *first)
+    yield b"".join(_field(_BODY_NUMBERS[name], body_type(**values).SerializeToString(), *tensor))
     for start in range(limits.CHUNK_BYTES, len(data), limits.CHUNK_BYTES):
-        yield frame_type(chunk=bytes(data[start : start + limits.CHUNK_BYTES])).SerializeToString()
+        yield b"".join(_field(_CHUNK_NUMBER, data[start : start + limits.CHUNK_BYTES]))
+
+
+def _field(number: int, *parts: _Bytes) -> list[_Bytes]:
+    """A length-delimited protobuf field, still in parts. The library would copy a tensor's data
+    four times on its way into a frame."""
+    head = bytearray()
+    for value in (number << 3 | 2, sum(map(len, parts))):
+        while value > 0x7F:
+            head.append(value & 0x7F | 0x80)
+            value >>= 7
+        head.append(value)
+    return [head, *parts]
 
 
 class Decoder:

@@ -16,6 +16,8 @@ from securesplit.lab.datasets.partition import write_party_files
 from securesplit.lab.local.cluster import Cluster
 
 MNIST_TRAIN_ROWS = 54_000
+# For figures that leave the matching of ids out, so that their runs need not wait for it.
+PLAIN = {"matching": "plain"}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import ordinary
 import torch
-from bench import MNIST_TRAIN_ROWS, Bench, epoch_seconds, ratio, spread
+from bench import MNIST_TRAIN_ROWS, PLAIN, Bench, epoch_seconds, ratio, spread
 
 from securesplit.core.config.job import Job
 from securesplit.core.inputs.features import PixelFeatures
@@ -27,7 +27,7 @@ def against_one_process_and_flower(bench: Bench) -> None:
     data, file = _tensors(bench.job("mnist", {})), bench.folder() / "mnist.pt"
     torch.save(data, file)
     for size, epochs in EPOCHS.items():
-        job = bench.job("mnist", {"train.epochs": epochs, "train.batch_size": size})
+        job = bench.job("mnist", {"train.epochs": epochs, "train.batch_size": size} | PLAIN)
         ours = epoch_seconds(bench.deploy(job))
         plain = ordinary.one_process(data, epochs, size)
         a_step = 1000 / math.ceil(MNIST_TRAIN_ROWS / size)

@@ -8,7 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from bench import Bench, epoch_seconds, ratio, spread
+from bench import PLAIN, Bench, epoch_seconds, ratio, spread
 
 import securesplit
 from securesplit.core.config.job import Job
@@ -21,25 +21,35 @@ from securesplit.lab.local.process import Process
 from securesplit.server.model import ServerModel
 from securesplit.server.parties.link import MemoryLink
 from securesplit.server.records.rows import load_test_batch
-from securesplit.server.vertical.trainer import VerticalTrainer
+from securesplit.server.vertical.network_trainer import NetworkTrainer
 
 EPOCHS = {5000: 8, 500: 4}
 _PATIENCE_SECONDS = 120
+# What format 2 would choose for a `dataset`, and not for the files that stand for it here.
+_AS_A_BENCHMARK = {
+    "labels.task": "classification",
+    "privacy.label_epsilon": None,
+    "train.stratify": True,
+}
 
 
 def in_training_and_serving(bench: Bench) -> None:
     for size, epochs in EPOCHS.items():
-        settings = {"train.epochs": epochs, "train.batch_size": size}
-        jobs = [bench.job("mnist", settings | {"defenses": one}) for one in ([], ["quorum"])]
+        settings = {"train.epochs": epochs, "train.batch_size": size} | PLAIN | _AS_A_BENCHMARK
+        # Without a defense, a step is the same in both formats.
+        chains = [(2, []), (1, ["quorum"]), (2, ["quorum"])]
+        jobs = [bench.job("mnist", settings | {"format": n, "defenses": c}) for n, c in chains]
         runs = [bench.deploy(job) for job in jobs]
-        bare, guarded = map(epoch_seconds, runs)
+        bare, *guarded = map(epoch_seconds, runs)
         whole = [read_json(run / "result.json")["seconds"]["train"] for run in runs]
-        print(
-            f"batch {size}: an epoch {spread(bare, ' s')}, with Quorum {spread(guarded, ' s')}, "
-            f"{ratio(guarded, bare)}; all {epochs} with calibration {whole[1] / whole[0]:.2f}x",
-            flush=True,
-        )
-    _serving(bench, jobs, runs)
+        print(f"batch {size}: an epoch {spread(bare, ' s')}")
+        for form, seconds in enumerate(guarded, 1):
+            print(
+                f"  with Quorum in format {form} {spread(seconds, ' s')}, {ratio(seconds, bare)}; "
+                f"all {epochs} with calibration {whole[form] / whole[0]:.2f}x",
+                flush=True,
+            )
+    _serving(bench, jobs[::2], runs[::2])
 
 
 class _Serving(Process):
@@ -115,9 +125,9 @@ def by_parties(bench: Bench) -> None:
 def _server_seconds(job: Job, run: Path) -> list[float]:
     """A step's mean for each run of 24 after the first epoch, so that each holds a refit."""
     seconds: list[float] = []
-    take_step, ask = VerticalTrainer.take_step, MemoryLink.ask
+    take_step, ask = NetworkTrainer.take_step, MemoryLink.ask
 
-    def timed_step(trainer: VerticalTrainer) -> dict[str, str]:
+    def timed_step(trainer: NetworkTrainer) -> dict[str, str]:
         seconds.append(-time.process_time())
         with patch.object(MemoryLink, "ask", untimed_ask):
             excluded = take_step(trainer)
@@ -130,6 +140,6 @@ def _server_seconds(job: Job, run: Path) -> list[float]:
         seconds[-1] -= time.process_time()
         return answer
 
-    with patch.object(VerticalTrainer, "take_step", timed_step):
+    with patch.object(NetworkTrainer, "take_step", timed_step):
         train_in_process(job, run, {})
     return torch.tensor(seconds[len(seconds) // 3 :]).view(-1, 24).mean(1).tolist()

@@ -39,7 +39,7 @@ def perceptron(widths: Sequence[int], seed: int) -> nn.Sequential:
         bound = 1 / math.sqrt(inputs)
         for weights in layer.parameters():
             weights.detach().copy_(torch.from_numpy(random.uniform(-bound, bound, weights.shape)))
-        layers += [layer, nn.ReLU()]
+        layers += [layer, nn.ReLU(inplace=True)]
     return nn.Sequential(*layers[:-1])
 
 

@@ -12,6 +12,9 @@ from securesplit.core import limits
 from securesplit.core.storage import State
 
 _MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.999, 1e-8
+# The root of 0, which every unused weight has, takes ten times as long. This one's is lost in
+# rounding beside _EPSILON.
+_LEAST_SQUARE = 1e-37
 
 
 class Adam:
@@ -32,7 +35,8 @@ class Adam:
             if (gradient := weights.grad) is not None:
                 mean.lerp_(gradient, 1 - _MEAN_DECAY)
                 square.mul_(_SQUARE_DECAY).addcmul_(gradient, gradient, value=1 - _SQUARE_DECAY)
-                weights.addcdiv_(mean, square.sqrt().div_(correction).add_(_EPSILON), value=-size)
+                root = square.clamp(min=_LEAST_SQUARE).sqrt_()
+                weights.addcdiv_(mean, root.div_(correction).add_(_EPSILON), value=-size)
                 weights.grad = None
 
     @torch.no_grad()

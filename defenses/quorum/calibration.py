@@ -77,9 +77,10 @@ def hold_against_history(
     earlier = history.carry_over(sent, blocks, alike)
 
     then, now = (plain.from_class(plain.whitened(one), labels) for one in (earlier, blocks))
-    usual = now.where(alike, math.nan).nanmedian(1, keepdim=True).values
-    moves = (blocks - earlier) @ plain.whiten
-    leaps = history.leap_sizes(moves, then.minimum(now), usual, compared)
+    usual = history.median(now, alike)
+    moves = ((blocks - earlier) @ plain.whiten).norm(dim=2)
+    leaps = history.leap_sizes(moves, then.minimum(now), usual, history.median(moves, compared))
+    leaps = leaps.where(compared, 0)
     leaps = history.excuse_stretches(leaps, earlier - plain.centre, blocks - plain.centre)
     recanted = (leaps > history.CONTRADICTING_LEAP) & (then > now)
     remembered = labels.where(compared.any(0), -1)

@@ -12,6 +12,7 @@ from securesplit.core.config.job import ModelKind
 from securesplit.core.errors import InputError
 from securesplit.core.models import TopModel
 from securesplit.core.models.networks import only_kept
+from securesplit.core.models.threads import one_thread
 from securesplit.core.options import Options
 from securesplit.core.seeds import generator
 from securesplit.core.storage import State
@@ -27,6 +28,7 @@ from securesplit.defenses.quorum.screen import Screen
 FORMAT = 1
 # Wider blocks are checked through a secret projection, since a fit costs the width cubed.
 CHECKED_WIDTH = 128
+_FEW_VALUES = 2**17
 _STATUSES: tuple[Status, ...] = ("corroborated", "dependent", "unchecked", "partial", "suspect")
 _LEAPT = "lay far from their rows' earlier blocks"
 _SHIFTED = "Most of its blocks moved at once, by far more than training had been moving them."
@@ -77,7 +79,8 @@ class Quorum(Defense):
         random = generator(self.setup.seed, "masks", batch.step)
         present = batch.present
         blamed = self._flags(self._findings.blamed)
-        screened = self._screen.check(batch, self._by_party(batch), blamed)
+        with one_thread(batch.blocks.numel() <= _FEW_VALUES):
+            screened = self._screen.check(batch, self._by_party(batch), blamed)
         if screened is None:
             hide = masking.dropout(present, random)
             return Verdict(keep=present, hide=hide, skipped="too few rows for a reference")
@@ -94,13 +97,15 @@ class Quorum(Defense):
             exclude=self._to_exclude(events),
         )
 
+    def settle(self) -> None:
+        self._screen.settle()
+
     def penalty(self, batch: Batch, top: TopModel, logits: Tensor) -> Tensor | None:
         return self.disagreement(batch, top, logits) if self.options.strict else None
 
     def disagreement(self, batch: Batch, top: TopModel, logits: Tensor) -> Tensor:
         random = generator(self.setup.seed, "agreement", batch.step)
-        twice = torch.full((len(batch),), 2, device=logits.device)
-        view = batch.present & ~masking.hide_some(batch.present, twice, random)
+        view = batch.present & ~masking.hide_some(batch.present, 2, random)
         return answers.disagreement(batch, top(batch.blocks, view, batch.own), logits)
 
     def vet(self, validation: Batch, top: TopModel) -> Verdict:
@@ -111,6 +116,7 @@ class Quorum(Defense):
 
     @torch.no_grad()
     def calibrate(self, trained: Batch, held_out: Batch, top: TopModel) -> Verdict:
+        self.settle()
         leaps = self._last_leaps(trained)
         # Fresh blocks can be held only against a history that the same weights made.
         if self._best_screen is not None:
@@ -267,6 +273,7 @@ class Quorum(Defense):
         if self._unweighed < max(4, self.setup.train_rows // 1000):
             return []
         self._unweighed = 0
+        self.settle()
         standing = self._screen.history.contradictions()
         return self._findings.weigh(*standing, _LEAPT)
 

@@ -56,9 +56,12 @@ class Gaussians:
         whiten = whitener(overall - between, floor).to(blocks.dtype)
 
         group = witnesses(parties, blocks.device)
-        shared = weights[group].amin(1)
-        joined = _join(centred, group) * shared.sqrt().unsqueeze(2)
-        joint = joined.mT @ joined / shared.sum(1).clamp(min=_TINY)[:, None, None]
+        if parties > WITNESSES + 1:
+            joint = _joint_covariances(centred, weights, group)
+        else:
+            # Every group is of all the parties, and only its order differs.
+            [first] = _joint_covariances(centred, weights, group[:1])
+            joint = torch.stack([first.roll((n * width,) * 2, (0, 1)) for n in range(parties)])
         # With the party last, the last columns of the whitener give its regression residual.
         residual = whitener(joint.double(), floor[group].flatten(1))[:, :, -width:]
         return cls(centre, whiten, means @ whiten, residual.to(blocks.dtype).contiguous())
@@ -90,8 +93,11 @@ class Gaussians:
         return residuals
 
 
-def _join(blocks: Tensor, group: Tensor) -> Tensor:
-    return blocks.transpose(0, 1)[:, group].flatten(2).transpose(0, 1)
+def _joint_covariances(centred: Tensor, weights: Tensor, groups: Tensor) -> Tensor:
+    shared = weights[groups].amin(1)
+    joined = centred.transpose(0, 1)[:, groups].flatten(2).transpose(0, 1)
+    joined = joined * shared.sqrt().unsqueeze(2)
+    return joined.mT @ joined / shared.sum(1).clamp(min=_TINY)[:, None, None]
 
 
 def log_length(vectors: Tensor) -> Tensor:

@@ -65,11 +65,9 @@ class History:
         far: Tensor,
         leaps: Tensor,
         epoch: int,
-    ) -> Tensor:
-        """Remember a batch. Returns each block's leap, which it keeps while it stays far out."""
+    ) -> None:
         slots, tracked = self._find(rows)
         stored = self._slots | {"blocks": _words(self._slots["blocks"])}
-        leaps = leaps.maximum(stored["leaps"].index_select(0, slots).T).where(far & tracked, 0)
         since = stored["since"].index_select(0, slots).T
         since = since.masked_fill(since < 0, epoch).masked_fill(~far, -1)
         blocks = blocks.clamp(-_LARGEST, _LARGEST).half()
@@ -88,12 +86,11 @@ class History:
                 stored[name].index_copy_(0, slots, values)
             else:
                 stored[name].index_copy_(0, slots[tracked], values[tracked])
-        return leaps
 
     def leaps(self, rows: Tensor) -> Tensor:
         """For each block that is far out, the largest leap on its way there."""
         slots, tracked = self._find(rows)
-        return self._slots["leaps"][slots].T * tracked
+        return self._slots["leaps"].index_select(0, slots).T * tracked
 
     def unchanged_since(self, rows: Tensor) -> Tensor:
         return self._slots["changed"][self._find(rows)[0]].T
@@ -104,7 +101,8 @@ class History:
         return stored["leaps"].T > CONTRADICTING_LEAP, stored["labels"], stored["since"].T
 
     def _find(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        slots = rows // self._rows_per_slot
+        every = self._rows_per_slot == 1
+        slots = rows if every else rows // self._rows_per_slot
         missing = int(slots.max()) + 1 - len(self._chosen) if len(rows) else 0
         if missing > 0:
             for name, values in self._slots.items():
@@ -112,6 +110,8 @@ class History:
                 added = values.new_full((missing, *values.shape[1:]), blank)
                 self._slots[name] = torch.cat([values, added])
             self._chosen = self._choose()
+        if every:
+            return slots, torch.ones_like(slots, dtype=torch.bool)
         return slots, self._chosen[slots] == rows % self._rows_per_slot
 
     def _choose(self) -> Tensor:
@@ -132,12 +132,15 @@ def _words(halves: Tensor) -> Tensor:
     return halves if halves.shape[-1] % 4 else halves.view(torch.int64)
 
 
-def leap_sizes(moves: Tensor, start: Tensor, usual: Tensor, compared: Tensor) -> Tensor:
-    """The length of whitened `moves`, over the most of: the usual distance from the class, the
+def median(values: Tensor, among: Tensor) -> Tensor:
+    """Parties x 1, and NaN for a party with no values."""
+    return values.where(among, math.nan).nanmedian(1, keepdim=True).values
+
+
+def leap_sizes(lengths: Tensor, start: Tensor, usual: Tensor, median_length: Tensor) -> Tensor:
+    """The `lengths` of whitened moves, over the most of: the usual distance from the class, the
     distance that the block started at, and twice the median move. Distances are logarithms."""
-    lengths: Tensor = moves.norm(dim=2)
-    median = lengths.where(compared, math.nan).nanmedian(1, keepdim=True).values
-    return (lengths / start.fmax(usual).exp().fmax(2 * median)).where(compared, 0)
+    return lengths / start.fmax(usual).exp().fmax(2 * median_length)
 
 
 def excuse_stretches(leaps: Tensor, earlier: Tensor, later: Tensor) -> Tensor:
@@ -156,15 +159,18 @@ def in_line(earlier: Tensor, later: Tensor) -> Tensor:
 
 
 def carry_over(earlier: Tensor, blocks: Tensor, steady: Tensor) -> Tensor:
-    """The earlier blocks as today's weights would give them, as far as a linear map fitted to the
-    `steady` rows can tell. The ridge leaves alone the directions that those do not use."""
+    """The earlier blocks as today's weights would give them."""
+    return expected_moves(earlier, blocks - earlier, steady).add_(earlier)
+
+
+def expected_moves(earlier: Tensor, moves: Tensor, steady: Tensor) -> Tensor:
+    """As far as a linear map fitted to the `steady` rows can tell. The ridge leaves alone the
+    directions that those do not use."""
     weights = (steady / steady.sum(1, keepdim=True).clamp(min=1)).unsqueeze(1)
-    centred, moves = earlier - weights @ earlier, blocks - earlier
+    centred, common = earlier - weights @ earlier, weights @ moves
     weighted = centred.mT * weights
     covariance = (weighted @ centred).double()
     variances = covariance.diagonal(dim1=1, dim2=2)
     variances += _RIDGE * variances.mean(1, keepdim=True) + 1e-12
-    common = weights @ moves
     slopes = torch.linalg.solve(covariance, (weighted @ (moves - common)).double())
-    carried: Tensor = earlier + common + centred @ slopes.float()
-    return carried
+    return torch.baddbmm(common, centred, slopes.float())

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from securesplit.core.storage import State
@@ -17,19 +18,21 @@ _MOST_HIDDEN = 0.9
 
 def dropout(keep: Tensor, random: np.random.Generator) -> Tensor:
     """Hide 0, 1 or 2 kept blocks in each row (rows x parties), but never the last one."""
-    counts = np.searchsorted(np.cumsum(_DROPOUT[:-1]), random.random(len(keep)))
-    return hide_some(keep, torch.from_numpy(counts).to(keep.device), random)
+    lots = random.random(len(keep))
+    return hide_some(keep, (lots > np.cumsum(_DROPOUT[:-1])[:, None]).sum(0), random)
 
 
-def hide_some(keep: Tensor, counts: Tensor, random: np.random.Generator) -> Tensor:
-    draws = torch.from_numpy(random.random(keep.shape, dtype=np.float32)).to(keep.device)
-    draws = draws.masked_fill(~keep, 2)
-    counts = counts.minimum(keep.sum(1) - 1)
-    hidden = torch.zeros_like(keep)
+def hide_some(keep: Tensor, counts: NDArray[np.int64] | int, random: np.random.Generator) -> Tensor:
+    """In NumPy, where the draws are made, and where masks this narrow take less time."""
+    kept, rows = keep.cpu().numpy(), np.arange(len(keep))
+    draws = np.where(kept, random.random(kept.shape, dtype=np.float32), 2)
+    counts = np.minimum(counts, kept.T.copy().sum(0) - 1)
+    hidden = np.zeros_like(kept)
     for taken in range(len(_DROPOUT) - 1):
-        lowest = draws.masked_fill(hidden, 2).min(1, keepdim=True).indices
-        hidden |= torch.zeros_like(keep).scatter_(1, lowest, (counts > taken)[:, None])
-    return hidden
+        lowest = draws.argmin(1)
+        hidden[rows, lowest] |= counts > taken
+        draws[rows, lowest] = 2
+    return torch.from_numpy(hidden).to(keep.device)
 
 
 class EvenMasking:
@@ -42,13 +45,16 @@ class EvenMasking:
     def hide(
         self, present: Tensor, keep: Tensor, labels: Tensor, random: np.random.Generator
     ) -> Tensor:
-        members = torch.nn.functional.one_hot(labels, self._counts.shape[1]).T.float()
+        members = self._counts.new_zeros(self._counts.shape[1], len(labels))
+        members.scatter_(0, labels[None], 1)
         self._counts *= max(0, 1 - len(labels) / _MEMORY_ROWS)
         self._counts += members @ torch.stack([present & ~keep, present]).float()
+        draws = torch.from_numpy(random.random(keep.shape, dtype=np.float32)).to(keep.device)
+        if not self._counts[0].any():
+            return torch.zeros_like(keep)
         rates = self._counts[0] / (self._counts[1] + _PRIOR_ROWS)
         extra = (rates.amax(0).clamp(max=_MOST_HIDDEN) - rates) / (1 - rates)
-        draws = torch.from_numpy(random.random(keep.shape, dtype=np.float32)).to(keep.device)
-        hidden = keep & (draws < extra[labels])
+        hidden = keep & (draws < extra.index_select(0, labels))
         return hidden & (keep & ~hidden).any(1, keepdim=True)
 
     def state(self) -> State:

@@ -4,6 +4,7 @@ Tensors are parties x rows (x width).
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -57,10 +58,14 @@ class Screen:
         self._next_fit = 0
         self.reference: Reference | None = None
         self.history = history.History(setup, width)
+        self._to_learn: list[Callable[[], None]] = []
 
+    @torch.inference_mode()
     def check(self, batch: Batch, blocks: Tensor, blamed: Tensor) -> Screened | None:
-        """Judge a batch and learn from it. None while there are too few rows for a reference."""
-        present, labels, rows = batch.present.T, batch.labels, batch.rows
+        """Judge a batch, which `settle` learns from. None while there are too few rows for a
+        reference."""
+        self.settle()
+        present, labels, rows = batch.present.T.contiguous(), batch.labels, batch.rows
         assert labels is not None
         self._steps += 1
         first = self.reference is None
@@ -75,9 +80,8 @@ class Screen:
         points = gaussians.whitened(blocks)
         levels = screen.levels(gaussians.from_class(points, labels), labels)
         levels = self._freshen(0, levels.where(present, math.nan))
-        spread = screen.spread[:, labels]
+        spread = reference.by_row(screen.spread, labels)
         scores = levels / spread
-        weights = reference.weigh(levels, spread, screen.bar)
         leaps, shifted = torch.zeros_like(levels), present.new_zeros(len(present))
         if rows is not None and self._steps > SETTLING_STEPS:
             far = (scores > reference.FAILING_SCORE) | (levels > reference.NEAREST_FAILURE)
@@ -85,10 +89,14 @@ class Screen:
             if seen.any():
                 seen &= present
                 leaps, far, shifted = self._leaps(blocks, points, earlier, labels, seen, far)
+            standing = self.history.leaps(rows)
             if self._swaps and blamed.any():
                 # Or a cheat could swap a row's inputs once, and be believed from then on.
-                far |= blamed[:, None] & (self.history.leaps(rows) > history.REJECTED_LEAP)
-            leaps = self.history.record(rows, labels, blocks, present, far, leaps, batch.epoch)
+                far |= blamed[:, None] & (standing > history.REJECTED_LEAP)
+            # A block keeps its leap while it stays far out.
+            leaps = leaps.maximum(standing).where(far, 0)
+            entry = (rows, labels, blocks, present, far, leaps, batch.epoch)
+            self._to_learn.append(lambda: self.history.record(*entry))
         leapt = leaps > history.REJECTED_LEAP
         failed = screen.excess(levels, labels) > 0
         if len(doubted := failed.any(0).nonzero()[:, 0]):
@@ -105,12 +113,22 @@ class Screen:
             )
             failed[:, doubted] |= reference.worst_only(excess[:, doubted].where(strange, 0))
 
-        if not first:
+        def follow() -> None:
+            weights = reference.weigh(levels, spread, screen.bar)
             self._remember(blocks, labels, present & ~leapt, weights)
             if self._steps >= self._next_fit:
                 self._refit()
-        scores = scores.fmax(residuals / cross.spread[:, labels])
+
+        if not first:
+            self._to_learn.append(follow)
+        scores = scores.fmax(residuals / reference.by_row(cross.spread, labels))
         return Screened(failed, scores, int((leaps > history.CONTRADICTING_LEAP).sum()), shifted)
+
+    @torch.inference_mode()
+    def settle(self) -> None:
+        """Bring the history and the reference up to date with the last batch."""
+        while self._to_learn:
+            self._to_learn.pop(0)()
 
     def _leaps(
         self,
@@ -121,41 +139,58 @@ class Screen:
         compared: Tensor,
         far: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The leaps, the blocks whose leaps count, and the parties that have shifted."""
+        """The leaps that count, the blocks that are far out or swapped, and the parties that have
+        shifted."""
         assert self.reference is not None
         gaussians = self.reference.gaussians
-        usual = self.reference.screen.median[:, labels]
+        usual = reference.by_row(self.reference.screen.median, labels)
+        unit = usual.exp()
 
         # What all of a party's blocks have moved by is training.
-        steady, moves = compared & ~far, (blocks - earlier) @ gaussians.whiten
-        weights = steady.float().unsqueeze(1)
-        common = weights @ moves / (weights.sum(2, keepdim=True) + 1)
-        pace = moves.norm(dim=2) / usual.exp()
-        moves -= common
-        before = points - moves
-        start = gaussians.from_class(before, labels)
-        leaps = history.leap_sizes(moves, start, usual, compared)
-        if (far & (leaps > history.REJECTED_LEAP)).any():
-            # So is a stretch: in a spike of the loss, a table's tail can triple within an epoch.
-            carried = gaussians.whitened(history.carry_over(earlier, blocks, steady))
-            distances = gaussians.from_class(carried, labels)
-            leaps = leaps.minimum(history.leap_sizes(points - carried, distances, usual, compared))
-            centre = gaussians.centre
-            leaps = history.excuse_stretches(leaps, earlier - centre, blocks - centre)
-        if self._swaps:
-            swaps = swap_leaps(before, points, start, usual, compared)
-            leaps, far = leaps.where(far, 0).maximum(swaps), far | (swaps > 0)
+        near, moves = compared & ~far, (blocks - earlier) @ gaussians.whiten
+        shifted = self._note_pace(moves.norm(dim=2) / unit, compared)
+        weights = near.float().unsqueeze(1)
+        moves -= weights @ moves / (weights.sum(2, keepdim=True) + 1)
+        lengths = moves.norm(dim=2)
+        median = history.median(lengths, compared)
+        steady = compared & (lengths <= 2 * median)
 
-        pace = pace.where(compared, math.nan).nanmedian(1).values
-        pace = pace.where(compared.sum(1) >= _SHIFT_ROWS, math.nan)
+        # Any other block's leap is below 1, so the rest of the work is for these few rows.
+        moved = compared & ~steady & ~(lengths <= unit)
+        if not len(doubted := moved.any(0).nonzero()[:, 0]):
+            return torch.zeros_like(lengths), far, shifted
+
+        def few(values: Tensor) -> Tensor:
+            return values.index_select(1, doubted)
+
+        usual, moved, labels = few(usual), few(moved), labels[doubted]
+        start = gaussians.from_class(few(points) - few(moves), labels)
+        leaps = history.leap_sizes(few(lengths), start, usual, median).where(few(far) & moved, 0)
+        if (leaps > history.REJECTED_LEAP).any():
+            # So is a stretch: in a spike of the loss, a table's tail can triple within an epoch.
+            carried = gaussians.whitened(history.carry_over(earlier, blocks, near))
+            left, then = (points - carried).norm(dim=2), gaussians.from_class(few(carried), labels)
+            sizes = history.leap_sizes(few(left), then, usual, history.median(left, compared))
+            offsets = (few(one) - gaussians.centre for one in (earlier, blocks))
+            leaps = history.excuse_stretches(leaps.fmin(sizes), *offsets)
+        if self._swaps:
+            # A block that began far out may be of a table's tail, of which the map knows nothing.
+            ordinary = moved & (start < usual + reference.NEAREST_FAILURE)
+            swaps = swap_leaps(points, moves, steady, compared, doubted, ordinary, usual)
+            leaps, far = leaps.maximum(swaps), far.index_copy(1, doubted, few(far) | (swaps > 0))
+        return torch.zeros_like(lengths).index_copy_(1, doubted, leaps), far, shifted
+
+    def _note_pace(self, moves: Tensor, compared: Tensor) -> Tensor:
+        """The parties whose median move is far above their recent ones."""
+        pace = history.median(moves, compared)[:, 0].where(compared.sum(1) >= _SHIFT_ROWS, math.nan)
         shifted = pace > _SHIFT * self._pace.clamp(min=1)
         self._pace = pace.fmax(0.95 * self._pace)
-        return leaps, far, shifted
+        return shifted
 
     def _freshen(self, check: int, levels: Tensor) -> Tensor:
         """Take off what all of a party's blocks have gained since the last fit."""
         median = levels.nanmedian(1, keepdim=True).values
-        trust = (levels.isfinite().sum(1, keepdim=True) / _STEADY_ROWS).clamp(max=1)
+        trust = ((~levels.isnan()).sum(1, keepdim=True) / _STEADY_ROWS).clamp(max=1)
         self._staleness[check] += ((median - self._staleness[check]) * trust).nan_to_num(0)
         return levels - self._staleness[check]
 
@@ -191,6 +226,7 @@ class Screen:
         self._next_fit = self._steps + min(self._longest_gap, 1 + self._steps // self._haste)
 
     def state(self) -> State:
+        self.settle()
         return {
             "window": {name: values.clone() for name, values in self._window.items()},
             "staleness": self._staleness.clone(),
@@ -201,6 +237,7 @@ class Screen:
         }
 
     def load_state(self, state: State) -> None:
+        self._to_learn.clear()
         self._window = {name: values.clone() for name, values in state["window"].items()}
         self._staleness = state["staleness"].clone()
         self._pace = state["pace"]

@@ -6,8 +6,6 @@ strays from it in few directions. A swap strays in all, and ends no nearer to it
 block than to other rows'. Tensors are parties x rows (x width), and blocks are whitened.
 """
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -24,45 +22,52 @@ _REJECTED_RIVALS, _CONTRADICTING_RIVALS = 0.05, 0.25
 
 
 def swap_leaps(
-    earlier: Tensor, points: Tensor, start: Tensor, usual: Tensor, compared: Tensor
+    points: Tensor,
+    moves: Tensor,
+    steady: Tensor,
+    compared: Tensor,
+    doubted: Tensor,
+    swapped: Tensor,
+    usual: Tensor,
 ) -> Tensor:
     """For a swap, its error over the median one, which counts as a leap; for any other block, 0.
 
-    `start` is the earlier block's distance from its class, and `usual` the class's median. Both
-    are logarithms.
+    The result is for the rows at the indices in `doubted`, as are the last two arguments: the
+    blocks that may be `swapped`, and the `usual` distance from their class, as a logarithm.
     """
-    moves = (points - earlier).norm(dim=2)
-    steady = compared & (moves <= 2 * _median(moves, compared))
-    # A block that began far out may be of a table's tail, about which the map knows nothing.
-    swapped = compared & ~steady & (start < usual + reference.NEAREST_FAILURE)
+    none = torch.zeros_like(usual)
     # The map and the covariance suit their own rows better than others, the more so the fewer.
     trust = (1 - 2 * points.shape[2] / steady.sum(1, keepdim=True)).clamp(min=0)
-    swapped &= (trust > 0) & (moves > usual.exp())
-    if not swapped.any():
-        return torch.zeros_like(moves)
+    if not (swapped := swapped & (trust > 0)).any():
+        return none
 
-    expected = history.carry_over(earlier, points, steady)
-    errors = points - expected
+    # The tests go from cheap to dear, since honest blocks seldom get past the first few.
+    errors = moves - history.expected_moves(points - moves, moves, steady)
+    theirs = errors.index_select(1, doubted)
+    if not (swapped := swapped & (theirs.norm(dim=2) > usual.exp())).any():
+        return none
+
     whiten = _whitener_of(errors, steady)
-    lengths = (errors @ whiten).norm(dim=2)
-    leaps = trust * lengths / (_median(lengths, compared) + 1e-6)
-    swapped &= (leaps > history.REJECTED_LEAP) & (errors.norm(dim=2) > usual.exp())
-    if not swapped.any():
-        return torch.zeros_like(moves)
+    lengths = (theirs @ whiten).norm(dim=2)
+    # A batch is in random order, so its first rows are a sample.
+    expected = points[:, :_RIVAL_ROWS] - errors[:, :_RIVAL_ROWS]
+    gaps = torch.cdist(points.index_select(1, doubted) @ whiten, expected @ whiten)
+    known = compared[:, None, :_RIVAL_ROWS]
+    rivals = (known & (gaps < lengths.unsqueeze(2))).sum(2) / known.sum(2)
+    if not (swapped := swapped & (rivals > _REJECTED_RIVALS)).any():
+        return none
+
+    leaps = trust * lengths / (history.median((errors @ whiten).norm(dim=2), compared) + 1e-6)
+    if not (swapped := swapped & (leaps > history.REJECTED_LEAP)).any():
+        return none
 
     # Rows that share a rare value stray together, which a covariance of all the errors explains.
     lone = (errors @ _whitener_of(errors, compared)).norm(dim=2).log()
-    lone -= _median(lone, compared)
-    swapped &= lone > _LONE_SCORE * reference.MAD_TO_DEVIATION * _median(lone.abs(), compared)
-
-    doubted = swapped.any(0).nonzero()[:, 0]
-    # A batch is in random order, so its first rows are a sample.
-    gaps = torch.cdist(points[:, doubted] @ whiten, expected[:, :_RIVAL_ROWS] @ whiten)
-    known = compared[:, None, :_RIVAL_ROWS]
-    rivals = torch.zeros_like(moves)
-    rivals[:, doubted] = (known & (gaps < lengths[:, doubted, None])).sum(2) / known.sum(2)
+    lone -= history.median(lone, compared)
+    spread = reference.MAD_TO_DEVIATION * history.median(lone.abs(), compared)
+    swapped &= lone.index_select(1, doubted) > _LONE_SCORE * spread
     leaps = leaps.where(rivals > _CONTRADICTING_RIVALS, leaps.clamp(max=history.CONTRADICTING_LEAP))
-    return torch.where(swapped & (rivals > _REJECTED_RIVALS), leaps, 0)
+    return torch.where(swapped, leaps, 0)
 
 
 def _whitener_of(errors: Tensor, among: Tensor) -> Tensor:
@@ -71,7 +76,3 @@ def _whitener_of(errors: Tensor, among: Tensor) -> Tensor:
     variances = covariance.diagonal(dim1=1, dim2=2)
     floor = _RIDGE * variances.mean(1, keepdim=True) + 1e-12
     return whitener(covariance, floor.expand_as(variances)).float()
-
-
-def _median(values: Tensor, among: Tensor) -> Tensor:
-    return values.where(among, math.nan).nanmedian(1, keepdim=True).values

@@ -91,9 +91,10 @@ class PartyPool:
         accept: Callable[[str, m.Message], T],
         size: int = 0,
         patience: float = 1,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> dict[str, T]:
         """What `accept` makes of each answer; it raises ProtocolError for a bad one. The deadline
-        is `patience` times the usual one."""
+        is `patience` times the usual one. `meanwhile` runs once the requests are on their way."""
         pending, seconds = {}, min(self._seconds * max(patience, 1), limits.SECONDS)
         for party, request in requests.items():
             if party in self.links:
@@ -102,6 +103,7 @@ class PartyPool:
                 pending[party] = self.links[party].ask([*notices, request], seconds, size)
                 if isinstance(request, m.Embed) and request.training:
                     pending[party].add_done_callback(stopwatch)
+        meanwhile()
         self._await(list(pending.values()), seconds)
         answers: dict[str, T] = {}
         diverged = []
@@ -150,6 +152,7 @@ class PartyPool:
         epoch: int = 0,
         bits: int = 0,
         patience: float = 1,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> tuple[Tensor, Tensor]:
         """Blocks and their presence, for rows x parties catalog positions (-1: not held)."""
         ticket, held, self._packed = self.next_ticket(), positions >= 0, {}
@@ -171,8 +174,9 @@ class PartyPool:
 
         # The narrowest blocks are larger packed than in full.
         size = len(positions) * max(4 * self.width, 4 + self.width * bits // 8)
-        answers = self.ask(requests, accept, size, patience)
-        blocks = np.zeros((*positions.shape, self.width), np.float32)
+        answers = self.ask(requests, accept, size, patience, meanwhile)
+        whole = len(answers) == len(self.parties) and held.all()
+        blocks = (np.empty if whole else np.zeros)((*positions.shape, self.width), np.float32)
         for index, party in enumerate(self.parties):
             if party in answers:
                 blocks[which[index], index] = answers[party]

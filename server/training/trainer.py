@@ -113,9 +113,10 @@ class BaseTrainer(ABC):
 
     @contextlib.contextmanager
     def timed(self, stage: str) -> Iterator[None]:
-        began = time.perf_counter()
+        """The time of a stage within this one counts for the inner stage alone."""
+        began = time.perf_counter() - sum(self.seconds.values())
         yield
-        elapsed = time.perf_counter() - began
+        elapsed = max(time.perf_counter() - sum(self.seconds.values()) - began, 0)
         self.seconds[stage] += elapsed
         metrics.STAGE_SECONDS.labels(stage).inc(elapsed)
 
@@ -156,14 +157,14 @@ class BaseTrainer(ABC):
             metrics.REJECTED.labels(party).inc(count)
         self.audit.record(
             "step",
-            step=self.step,
-            epoch=self.epoch,
+            step=received.step,
+            epoch=received.epoch,
             blocks_by_class=[sum(by_class)] if received.labels is None else by_class,
             rejected={name: grouped(mask) for name, mask in seen.rejected.items()},
             **({"not_assessed": seen.skipped} if seen.skipped else {}),
         )
         for event in seen.events:
-            self.audit.record(**{"step": self.step, **event})
+            self.audit.record(**{"step": received.step, **event})
 
     def advance(self) -> None:
         self.step += 1

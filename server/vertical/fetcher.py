@@ -1,5 +1,6 @@
 """Fetches the parties' blocks of some rows, and joins them with the labels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,11 +30,16 @@ class BatchFetcher:
     def patience(self, rows: int) -> float:
         return rows * self.pool.width / limits.SCORES_A_STEP if self.job.scores else 1
 
-    def for_training(self, rows: Rows, step: int, epoch: int, resting: Rows) -> Batch:
-        """The parties at the indices in `resting` are not asked."""
-        positions = self.cohort.positions[rows]
+    def for_training(
+        self, rows: Rows, step: int, epoch: int, resting: Rows, meanwhile: Callable[[], None]
+    ) -> Batch:
+        """The parties at the indices in `resting` are not asked. `meanwhile` runs while the
+        others compute."""
+        positions = self.cohort.positions.take(rows, 0)
         positions[:, resting] = -1
-        sent = self.pool.embed(positions, True, step, epoch, self.job.train.wire_bits)
+        sent = self.pool.embed(
+            positions, True, step, epoch, self.job.train.wire_bits, meanwhile=meanwhile
+        )
         return self._batch(rows, *sent, step, epoch)
 
     def for_evaluation(

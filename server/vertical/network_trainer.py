@@ -9,8 +9,10 @@ from torch import Tensor
 
 from securesplit.core.models.networks import copy_of_weights, start_at_prior
 from securesplit.core.models.own import backward, learning, optimizer_for
+from securesplit.core.models.threads import one_thread
 from securesplit.core.seeds import generator
 from securesplit.core.storage import State
+from securesplit.defenses import Batch
 from securesplit.defenses.chain import Inspection
 from securesplit.proto.messages import KeepBest, UseBest, is_tame
 from securesplit.server.model import ServerModel
@@ -28,6 +30,7 @@ class NetworkTrainer(VerticalTrainer):
         self._optimizer = optimizer_for(model.top, self._settings.learning_rate)
         self._best: dict[str, Tensor] | None = None
         self._order = (-1, np.empty(0, np.int64))
+        self._unsettled: tuple[Batch, Inspection] | None = None
         labels = fetcher.cohort.shared.labels[: len(fetcher.cohort.train)]
         if not model.job.model.own_top:
             start_at_prior(model.top.head, labels.bincount(minlength=len(model.strata)))
@@ -36,7 +39,7 @@ class NetworkTrainer(VerticalTrainer):
         """Nothing changes unless every embedding arrives. Returns the parties to exclude."""
         with self.timed("parties"):
             received = self.fetcher.for_training(
-                self._rows(), self.step, self.epoch, self._resting()
+                self._rows(), self.step, self.epoch, self._resting(), self._settle
             )
         with self.timed("defense"), torch.no_grad():
             seen = self.chain.inspect(received)
@@ -47,9 +50,27 @@ class NetworkTrainer(VerticalTrainer):
         if not is_tame(gradients.cpu().numpy()):
             raise self.diverged()
         self.fetcher.pool.return_gradients(gradients, received.present)
-        self._record(received, seen)
+        self._unsettled = received, seen
+        if seen.excluded:
+            # The log gives the evidence before the exclusion.
+            self._settle()
         self.advance()
         return seen.excluded
+
+    @one_thread()
+    def _settle(self) -> None:
+        """The part of the last step that its gradients did not wait for. It runs while the parties
+        compute the next, perhaps on the same cores, or else before anything reads the model."""
+        step, self._unsettled = self._unsettled, None
+        if step is None:
+            return
+        received, seen = step
+        if seen.batch.present.any():
+            with self.timed("model"):
+                self._optimizer.step()
+        with self.timed("defense"), torch.no_grad():
+            self.chain.settle()
+        self._record(received, seen)
 
     def end(self) -> None:
         if self._best is not None:
@@ -67,6 +88,8 @@ class NetworkTrainer(VerticalTrainer):
     def _resting(self) -> NDArray[np.int64]:
         parties = len(self.model.parties)
         asked = max(1, round(self._settings.participation * parties))
+        if asked == parties:
+            return np.empty(0, np.int64)
         random = generator(self.model.design.seed, "resting", self.step)
         return random.permutation(parties)[asked:]
 
@@ -86,7 +109,6 @@ class NetworkTrainer(VerticalTrainer):
         if not total.isfinite():
             raise self.diverged()
         backward(top, total)
-        self._optimizer.step()
         self.losses.append(loss.item())
         gradients, blocks.grad = blocks.grad, None
         blocks.requires_grad_(False)
@@ -94,6 +116,7 @@ class NetworkTrainer(VerticalTrainer):
         return gradients
 
     def _validate(self) -> None:
+        self._settle()
         batch, left_out = self._vetted()
         assert batch.rows is not None
         inputs, top = (batch.blocks, batch.present, batch.own), self.model.top
@@ -108,6 +131,7 @@ class NetworkTrainer(VerticalTrainer):
                 defense.keep_best()
 
     def state(self) -> State:
+        self._settle()
         if not all(weights.isfinite().all() for weights in self.model.top.parameters()):
             raise self.diverged()
         return super().state() | {"optimizer": self._optimizer.state(), "best": self._best}

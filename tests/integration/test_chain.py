@@ -1,6 +1,7 @@
 """The interceptor chain, with defenses written as a user would write them."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from support import audit_events, read_csv, write_lender
 
 import securesplit
 from securesplit import InputError
+from securesplit.client.hook import Hook
 from securesplit.client.vertical.model import FinishedParty
 from securesplit.core.config.job import ModelConfig, PluginConfig
 from securesplit.core.models import TopModel
@@ -44,6 +46,21 @@ class Oracle(Defense):
         assert batch.labels is None
         logits = torch.tensor([[0.0, 9.0]]).expand(len(batch), 2)
         return Verdict(keep=batch.present, logits=logits, statuses=["corroborated"] * len(batch))
+
+
+class Diarist(Defense):
+    calls: ClassVar[list[str]] = []
+
+    def inspect(self, batch):
+        self.calls.append("inspect")
+        return super().inspect(batch)
+
+    def settle(self):
+        self.calls.append("settle")
+
+    def state(self):
+        self.calls.append("state")
+        return {}
 
 
 def chain_of(*defenses):
@@ -99,6 +116,21 @@ def test_a_rejected_party_gets_no_gradient_and_is_audited(tmp_path):
     assert [(group["parties"], len(group["rows"])) for group in groups] == [(["bank"], 32)]
     rows = read_csv(tmp_path / "run" / "predictions.csv")
     assert {(row["status"], row["parties"]) for row in rows} == {("suspect", "bank")}
+
+
+def test_a_step_is_settled_once_the_next_is_asked_for_or_before_it_is_saved(tmp_path, monkeypatch):
+    calls = Diarist.calls
+    monkeypatch.setattr(Hook, "observe", lambda *_: calls.append("gradient"))
+    train, recovery = {"epochs": 1, "batch_size": 150}, {"checkpoint_steps": 2}
+    job = write_lender(tmp_path, defenses=[f"{__name__}:Diarist"], train=train, recovery=recovery)
+    securesplit.run(
+        job, tmp_path / "run", overrides={"matching": "plain"}, in_process=True, quiet=True
+    )
+    assert " ".join(calls).startswith(
+        "state inspect gradient gradient settle inspect settle state gradient gradient "
+        "inspect settle gradient gradient"
+    )
+    assert [entry["step"] for entry in audit_events(tmp_path / "run", "step")] == [0, 1, 2]
 
 
 def test_an_entry_point_keeps_a_name_that_was_built_in_later(tmp_path, monkeypatch):

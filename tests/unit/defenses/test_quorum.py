@@ -19,6 +19,7 @@ from securesplit.defenses import Batch, Setup
 from securesplit.defenses.quorum import answers, history, masking
 from securesplit.defenses.quorum.defense import Quorum, QuorumOptions
 from securesplit.defenses.quorum.drift import NOTABLE_SHIFT, Baseline
+from securesplit.defenses.quorum.gaussians import Gaussians
 
 MERGES = ["concat", "mean", "max", "min", "median"]
 ROWS = 1000
@@ -440,6 +441,15 @@ def test_a_restored_state_takes_the_same_decisions(tmp_path, device):
     assert torch.equal(steady.excess(world.test), restored(resumed).excess(world.test))
     assert restored(resumed).findings() == steady.findings()
     assert (tmp_path / "state").stat().st_size < 100_000
+
+
+@pytest.mark.parametrize("parties", [2, 4, 5])
+def test_a_blocks_residual_owes_nothing_to_its_witnesses(parties):
+    batch = World(parties).trained
+    blocks = batch.blocks.transpose(0, 1)
+    fitted = Gaussians.fit(blocks, batch.labels, torch.ones(parties, ROWS), 4, ridge=0)
+    witness = (blocks - fitted.centre).roll(-1, 0)
+    assert (witness.mT @ fitted.residuals(blocks) / ROWS).abs().max() < 0.01
 
 
 def test_strict_answers_need_three_parties():

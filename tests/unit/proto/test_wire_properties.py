@@ -38,6 +38,9 @@ def test_any_bit_pattern_arrives_as_it_was_sent(rows, width, ticket, order):
     block = np.asarray(bits.view(np.float32), order=order)
     for kind, frame_type in ((m.Embedding, PartyFrame), (m.Gradient, ServerFrame)):
         frames = list(codec.encode(kind(ticket, block)))
+        # The library leaves out a tensor's data when there is none.
+        again = [frame_type.FromString(frame).SerializeToString() for frame in frames]
+        assert again == frames or not block.size
         assert max(map(len, frames)) < limits.CHUNK_BYTES + 100
         assert same(decode(frames, frame_type), kind(ticket, block))
 
