@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV
 
 import securesplit
 from securesplit.server.records.rows import read_rows
@@ -38,10 +39,10 @@ def write_job(reviews: list[dict[str, str]], folder: Path) -> dict[str, Any]:
 def pooled_tf_idf(reviews: list[dict[str, str]], run: Path) -> float:
     """On the true labels of every row but the run's test rows, with its penalty cross-validated."""
     rows, text_of = read_rows(run), {one["id"]: one["review"] for one in reviews}
-    texts, test = np.array([text_of[id_] for id_ in rows.ids], object), np.array(rows.splits)
-    test = test == "test"
+    texts = np.array([text_of[id_] for id_ in rows.ids], object)
+    test = np.array(rows.splits) == "test"
     terms = TfidfVectorizer(ngram_range=(1, 2), min_df=3, sublinear_tf=True)
-    model = LogisticRegressionCV(Cs=[1, 10, 100], cv=3, scoring="roc_auc", solver="liblinear")
+    model = GridSearchCV(LogisticRegression(), {"C": [1, 10, 100]}, scoring="roc_auc", cv=3)
     model.fit(terms.fit_transform(texts[~test]), rows.labels[~test])
     scores = model.decision_function(terms.transform(texts[test]))
     return float(roc_auc_score(rows.labels[test], scores))

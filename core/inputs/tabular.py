@@ -38,7 +38,7 @@ _QUANTILES = [0, *(_NORMAL.cdf(score) for score in np.linspace(-3, 3, 49)), 1]
 # Keeps differences between values finite.
 _HUGE = 1e150
 KNOTS = 101
-_WORDS_OF_PROSE = 3
+_WORDS_OF_PROSE = 5
 _DAY = 86_400
 _WEEK, _YEAR = 7 * _DAY, round(365.2425 * _DAY)
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
@@ -329,11 +329,11 @@ def _fit_categories(reader: Columns, column: FittedColumn, rows: NDArray[Any]) -
         # Names, notes and unique codes: only a value that recurs often can teach anything.
         counts[counts < max(5, len(rows) / 100)] = 0
         logger.warning(
-            "%s: %r looks like free text or unique codes, so its rare values are left out.%s",
-            *(reader.table.path, name, _better_key(name, categories)),
+            "%s: %r looks like free text or unique codes, so its rare values are left out. %s",
+            *(reader.table.path, name, _better_key(name, categories) or _text_key(name)),
         )
     elif distinct > MAX_CATEGORIES and (hint := _better_key(name, categories)):
-        reader.table.warn_once(name, f"is read as {distinct:,} categories.{hint}")
+        reader.table.warn_once(name, f"is read as {distinct:,} categories. {hint}")
     if distinct > 1 and all(_DATE_LIKE.fullmatch(one[:60]) for one in categories if one):
         logger.warning(
             "%s: %r may hold dates in a form that is not known. If so, give it in %s.",
@@ -352,10 +352,13 @@ def _better_key(name: str, categories: list[str]) -> str:
     """A sentence for values that are plainly the paths of images, or prose."""
     some = categories[:: 1 + len(categories) // 100]
     if 2 * sum(is_image(PurePath(one)) for one in some) > len(some):
-        return f" To learn from the images, set images: {name} (--images)."
-    if sum(len(words_of(one)) for one in some) >= _WORDS_OF_PROSE * len(some):
-        return f" To learn from its words, set text: [{name}] (--text)."
-    return ""
+        return f"To learn from the images, set images: {name} (--images)."
+    words = sum(len(one.split() if one.isascii() else words_of(one)) for one in some)
+    return _text_key(name) if words >= _WORDS_OF_PROSE * len(some) else ""
+
+
+def _text_key(name: str) -> str:
+    return f"If it is text to learn from, set text: [{name}] (--text)."
 
 
 def _encode_categories(

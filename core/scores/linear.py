@@ -86,7 +86,7 @@ def _features(basis: Basis, rows: Rows, like: list[Group]) -> Any:
     return features
 
 
-def _squared(features: Any) -> Any:
+def squared(features: Any) -> Any:
     """Transposed. It shares all but the values."""
     parts = (features.data**2, features.indices, features.indptr)
     return scipy.sparse.csc_array(parts, features.shape[::-1])
@@ -97,7 +97,7 @@ def _evident_variances(features: Any, sample: Sample, owners: Any, prior: Floats
     variances, weights = prior, None
     for _ in range(_UPDATES):
         weights = solve(features, sample, variances, weights)
-        information = (_squared(features) @ sample.loss(features @ weights)[2])[:-1]
+        information = (squared(features) @ sample.loss(features @ weights)[2])[:-1]
         determined = information / (information + 1 / variances[:, None])
         sizes, counts = (np.bincount(owners, one.sum(1)) for one in (weights[:-1] ** 2, determined))
         variances = (sizes[owners] + _PRIOR_WEIGHTS * prior) / (counts[owners] + _PRIOR_WEIGHTS)
@@ -108,7 +108,7 @@ def solve(features: Any, sample: Sample, variances: Floats, first: Floats | None
     penalties = np.append(1 / variances, 0.1)[:, None]
     curvature = sample.loss(np.zeros((len(sample.targets), len(sample.start))))[2]
     # In these units every weight has about the same curvature, which L-BFGS needs.
-    units = 1 / np.sqrt(_squared(features) @ curvature + penalties)
+    units = 1 / np.sqrt(squared(features) @ curvature + penalties)
     transposed = features.T
 
     def cost(scaled: Floats) -> tuple[float, Floats]:

@@ -1,20 +1,22 @@
 """A ridge-penalised linear model on the terms of a side's text columns, weighted by TF-IDF."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import scipy
 
-from securesplit.core.scores.linear import solve
+from securesplit.core.inputs.text import MAX_TERMS
+from securesplit.core.scores.linear import solve, squared
 from securesplit.core.scores.objective import Floats, Ints, Sample
 from securesplit.core.scores.rows import Rows
 
 # Tried in turn, while the held-out loss falls by this share.
 _VARIANCES, _PROGRESS = (0.05, 0.25, 1.25, 6, 30), 0.01
-# Rows times inputs, and terms times outputs.
-_MOST_CELLS, _MOST_WEIGHTS = 16_000_000, 200_000
+# The terms of all rows that are fitted on, and the known terms times the outputs.
+_MOST_TERMS, _MOST_WEIGHTS = 10_000_000, 200_000
+_TYPICAL_ROWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,14 @@ class _Text:
     rarity: Floats
 
     @classmethod
-    def fit(cls, inputs: Floats, run: range, most: int) -> Self:
-        numbers = inputs[:, run.start : run.stop]
-        counts = np.bincount(numbers[numbers > 0].astype(np.int64), minlength=2)
-        terms = 1 + np.sort(np.argsort(-counts[1:], stable=True)[:most])
-        return cls(run.start, run.stop, terms, 1 + np.log((1 + len(inputs)) / (1 + counts[terms])))
+    def fit(cls, rows: Rows, run: range, most: int) -> Self:
+        counts = np.zeros(MAX_TERMS + 1, np.int64)
+        for piece in rows.pieces():
+            numbers = piece[:, run.start : run.stop]
+            counts += np.bincount(numbers[numbers > 0].astype(np.int64), minlength=len(counts))
+        commonest = np.argsort(-counts, stable=True)[: np.clip(np.count_nonzero(counts), 1, most)]
+        terms = np.sort(commonest)
+        return cls(run.start, run.stop, terms, 1 + np.log((1 + len(rows)) / (1 + counts[terms])))
 
     def features(self, inputs: Floats) -> Any:
         """Sparse, with a length of 1 for each row that has a term."""
@@ -66,7 +71,8 @@ class _Text:
         known = self.terms[places] == found
         rows, places = rows[known], places[known]
         sizes = self.rarity[places] / np.sqrt(np.bincount(rows, self.rarity[places] ** 2))[rows]
-        return scipy.sparse.csr_array((sizes, (rows, places)), (len(inputs), len(self.terms)))
+        entries = sizes, (rows.astype(np.int32), places.astype(np.int32))
+        return scipy.sparse.csr_array(entries, (len(inputs), len(self.terms)))
 
 
 @dataclass(frozen=True)
@@ -82,12 +88,14 @@ class Words:
         cls, runs: Collection[range], rows: Rows, sample: Sample, random: np.random.Generator
     ) -> Self:
         """`runs` has each text column's inputs."""
-        chosen = np.sort(random.permutation(len(rows))[: _MOST_CELLS // sum(map(len, runs))])
-        inputs, sample = rows.take(chosen).array(), sample.take(chosen)
-        most = _MOST_WEIGHTS // (len(runs) * len(sample.start))
-        texts = [_Text.fit(inputs, run, most) for run in runs]
-        weights = _cross_fitted(_features(texts, inputs), sample)
-        return cls(texts, weights, cls(texts, weights, np.zeros(1)).effects(inputs).mean(0))
+        typical = rows.some(_TYPICAL_ROWS, random).array()
+        usual = 1 + sum((typical[:, run.start : run.stop] > 0).sum(1).mean() for run in runs)
+        chosen = np.sort(random.permutation(len(rows))[: int(_MOST_TERMS / usual)])
+        rows, most = rows.take(chosen), _MOST_WEIGHTS // (len(runs) * len(sample.start))
+        texts = [_Text.fit(rows, run, most) for run in runs]
+        features = scipy.sparse.vstack([_features(texts, piece) for piece in rows.pieces()], "csr")
+        words = cls(texts, _cross_fitted(features, sample.take(chosen)), np.zeros(1))
+        return replace(words, typical=words.effects(typical).mean(0))
 
     def scores(self, inputs: Floats, fold: int | None) -> Floats:
         """Of training rows by the model of their `fold`, or of others by the mean of all."""
@@ -120,7 +128,8 @@ def _features(texts: list[_Text], inputs: Floats) -> Any:
 
 def _cross_fitted(features: Any, sample: Sample) -> Floats:
     held = [sample.folds == fold for fold in range(sample.folds.max() + 1)]
-    tasks = [(features[~rows], sample.take(~rows)) for rows in held]
+    # A row without weight teaches nothing, and the folds need no copies of the features.
+    tasks = [(features, replace(sample, weights=sample.weights * ~rows)) for rows in held]
     evidence = [_evidence(*task) for task in tasks]
     lowest, best = np.inf, np.zeros((len(held), features.shape[1], len(sample.start)))
     for variance in _VARIANCES:
@@ -128,7 +137,7 @@ def _cross_fitted(features: Any, sample: Sample) -> Floats:
         weights = np.stack([solve(*task, variance * each, first) for task, each, first in starts])
         scores = np.zeros((len(sample.folds), len(sample.start)))
         for rows, fitted in zip(held, weights, strict=True):
-            scores[rows] = features[rows] @ fitted
+            scores[rows] = (features @ fitted)[rows]
         loss = sample.loss(scores)[0]
         if loss < lowest:
             best = weights
@@ -142,5 +151,5 @@ def _evidence(features: Any, sample: Sample) -> Floats:
     """A term that plainly goes with the targets is penalised less, or a few telling words would
     drown among thousands. This is 1 plus its score test's statistic."""
     _, gradient, curvature = sample.loss(np.zeros((len(sample.targets), len(sample.start))))
-    statistics = (features.T @ gradient) ** 2 / (features.power(2).T @ curvature).clip(1e-12)
+    statistics = (features.T @ gradient) ** 2 / (squared(features) @ curvature).clip(1e-12)
     return np.asarray(1 + statistics[:-1].mean(1))

@@ -87,14 +87,15 @@ class CsvFile:
         cells = ", ".join(f"c{index}" for index in range(gaps + 1))
         # Beside a single comma, an address of two lines would look like rows.
         fewest = 3 if gaps == 1 and self.delimiter == "," else 2
+        # Where most values of several lines are unlike rows, the file quotes its prose properly.
         found = database.execute(
-            f"""SELECT rowid, len(lines) FROM (
-                SELECT rowid, string_split(concat_ws($delimiter, {cells}), chr(10)) AS lines
+            f"""SELECT min(rowid) FILTER (alike), arg_min(len(lines), rowid) FILTER (alike) FROM (
+                SELECT rowid, string_split(concat_ws($delimiter, {cells}), chr(10)) AS lines,
+                    list_min(list_transform(
+                        lines, lambda line: len(string_split(line, $delimiter)))) > {max(gaps, 1)}
+                    AS alike
                 FROM {table} WHERE contains(concat({cells}), chr(10)))
-            WHERE list_min(list_transform(
-                lines, lambda line: len(string_split(line, $delimiter)))) > {max(gaps, 1)}
-                AND len(lines) >= {fewest}
-            ORDER BY rowid LIMIT 1""",
+            WHERE len(lines) >= {fewest} HAVING 2 * count(*) FILTER (alike) > count(*)""",
             {"delimiter": self.delimiter},
         ).fetchone()
         if not found:

@@ -83,6 +83,11 @@ def test_text_that_is_not_declared_gets_a_hint_and_a_wrong_name_is_refused(table
         TableEncoder.fit(table(prose(20), ["nope"]), np.arange(20))
 
 
+def test_a_few_texts_with_a_comma_on_each_line_are_not_taken_for_rows(table, caplog):
+    table(["Dear Sir,\nI paid.\nRegards"] * 3 + ["so, a, b\nor, c, d\nno, e, f"])
+    assert "look like rows" not in caplog.text
+
+
 def test_check_shows_a_text_and_the_other_modes_refuse_it(table):
     file = table(["paid in full", "paid late", "", "late again"])
     reading = check_table(file, None).readings[2]
