@@ -9,8 +9,6 @@ import sys
 import pytest
 from support import MAKE, ROOT, read_csv
 
-from securesplit.server.training.result import read_result
-
 # The README's other blocks: test_packaging.py runs `make demo`, `make test` runs this file, and
 # tests/compose runs `docker compose up`.
 RUN_ELSEWHERE = ("make demo", "docker compose")
@@ -67,13 +65,6 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
     assert "The partners make the model clearly better" in printed
     assert "telco cheated" in printed
     assert len(read_csv(tmp_path / "lender" / "answers.csv")) == 20
-
-
-def test_text_and_images_each_add_to_the_model(tmp_path):
-    follow((ROOT / "docs/how-to/text-and-images.md").read_text(), tmp_path)
-    assert any("desk: note" in row["reasons"] for row in read_csv(tmp_path / "answers.csv"))
-    notes, photos = (read_result(tmp_path / run)["auc"] for run in ("notes", "photos-too"))
-    assert 0.65 < notes < photos - 0.05
 
 
 def test_the_page_on_events_learns_from_earlier_orders_alone(tmp_path):

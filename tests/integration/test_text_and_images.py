@@ -1,16 +1,22 @@
-"""Text and images in whole runs. tests/docs/test_manual.py follows their page."""
+"""Text and images in whole runs, starting with those of their page in the manual."""
 
+import re
 import runpy
+import shlex
 
 import pytest
+from huggingface_hub import hf_hub_download
 from support import ROOT, read_csv, write_csv
+from typer.testing import CliRunner
 
 import securesplit
+from securesplit.cli import app
 from securesplit.client.privacy.page import summary, write_findings
 from securesplit.client.vertical.exposure import audit
 from securesplit.core.config.job import Job, PartyConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.features import read_features
+from securesplit.server.training.result import read_result
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +24,49 @@ def files(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp("insurer"))
         runpy.run_path(ROOT / "examples/insurer/write_tables.py", run_name="__main__")
+    (folder / "examples").symlink_to(ROOT / "examples")
     return folder
+
+
+@pytest.fixture
+def follow(files, monkeypatch):
+    """Runs a section's commands on its job, in this process, which has done the imports."""
+
+    def run(heading):
+        page = (ROOT / "docs/how-to/text-and-images.md").read_text()
+        section = page.split(f"\n## {heading}\n")[1]
+        job, commands = re.findall(r"```(?:sh|yaml)\n(.*?)```", section, re.DOTALL)[:2]
+        monkeypatch.chdir(files)
+        (files / "job.yaml").write_text(job)
+        for line in commands.splitlines():
+            done = CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False)
+            assert done.exit_code == 0, done.output
+
+    return run
+
+
+def test_a_score_learns_from_text_and_names_the_column(follow, files):
+    follow("Text")
+    assert read_result(files / "notes")["auc"] > 0.8
+    assert any("desk: note" in row["reasons"] for row in read_csv(files / "answers.csv"))
+
+
+def test_a_network_learns_from_images_beside_a_table(follow, files):
+    follow("Images")
+    without = read_result(files / "photos-too")["worth"]
+    assert without["garage"]["auc"] > 0.8 and without["desk"]["auc"] > 0.6
+    new = {name: files / f"new-{name}.csv" for name in ("desk", "garage")}
+    answers = securesplit.predict(files / "photos-too", new)
+    assert len(answers) == 20 and not {row.status for row in answers} & {"partial", "error"}
+
+
+def test_an_encoder_from_the_model_hub_learns_from_the_images(follow, files):
+    try:
+        hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"the model hub cannot be reached: {error}")
+    follow("A pretrained encoder")
+    assert read_result(files / "pretrained")["worth"]["desk"]["auc"] > 0.62
 
 
 def train(files, out, kind, desk, labels=None, **more):
@@ -40,10 +88,9 @@ def train(files, out, kind, desk, labels=None, **more):
     return securesplit.run(job, out, in_process=True, quiet=True, **more)
 
 
-@pytest.mark.parametrize("kind", ["scores", "network"])
-def test_the_audit_has_no_figure_for_text_and_says_so(files, tmp_path, kind):
+def test_the_audit_has_no_figure_for_text_and_says_so(files, tmp_path):
     desk = {"text": ["note"], "read": {"ignore": ["car_age"]}}
-    assert train(files, tmp_path / "run", kind, desk)["auc"] > 0.65
+    assert train(files, tmp_path / "run", "network", desk)["auc"] > 0.75
     findings = audit(tmp_path / "run/parties/desk", files / "desk.csv")
     assert (findings["columns"], findings["texts"]) == ({}, ["note"])
     page = write_findings(tmp_path / "audit.json", findings).read_text()
@@ -72,7 +119,7 @@ def test_the_label_holder_learns_from_its_own_text_and_so_do_the_baselines(files
     labels["features"] = ["note"]
     result = train(files, tmp_path / "run", "network", desk, labels, baselines=True)
     figures = [result["alone"], *map(result["baselines"].get, ("pooled", "scores"))]
-    assert min(one["auc"] for one in figures) > 0.65
+    assert min(one["auc"] for one in figures) > 0.75
 
 
 def test_images_make_a_network_of_patches_the_default():

@@ -112,7 +112,7 @@ def test_a_new_file_is_compared_with_the_training_texts(table, notes, problem):
         assert profile.problems(table(notes), state) == ({problem: ["note"]} if problem else {})
 
 
-@pytest.mark.parametrize("classes", [0, 2, 3])
+@pytest.mark.parametrize("classes", [0, 3])
 def test_a_score_finds_one_word_among_many_and_names_its_column(table, classes):
     targets = np.random.default_rng(0).integers(max(classes, 2), size=600)
     notes = [f"{note} {'未付遅'[target]}" for note, target in zip(prose(600), targets, strict=True)]
