@@ -54,6 +54,8 @@ class LiveParty(VerticalParty):
         own = settings.own
         if not own.database:
             raise InputError("Live look-ups need a database. Give --database, or leave out --live.")
+        if own.images:
+            raise InputError("Images are read at the start and at a reload. Leave out --live.")
         if type(hook) is not Hook:
             raise InputError("An attack needs all of its rows. Leave out --live.")
         first = open_table(first_rows(own), settings.id_setting, repeats=bool(own.events))

@@ -11,8 +11,11 @@ from typer.testing import CliRunner
 
 import securesplit
 from securesplit.cli import app
+from securesplit.client.hook import Hook
 from securesplit.client.privacy.page import summary, write_findings
+from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.exposure import audit
+from securesplit.client.vertical.live import LiveParty
 from securesplit.core.config.job import Job, PartyConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.features import read_features
@@ -126,6 +129,12 @@ def test_images_make_a_network_of_patches_the_default():
     labels = {"path": "claims.csv", "id": "claim", "column": "written_off"}
     job = Job.parse({"format": 2, "labels": labels, "parties": {"a": {"images": "photo"}}}, "")
     assert (job.model.kind, job.model.architecture) == ("network", "patches")
+
+
+def test_images_are_not_looked_up_live(tmp_path):
+    own = PartyConfig(database="garage.db", query="select 1", images="photo")
+    with pytest.raises(InputError, match="Images are read at the start"):
+        LiveParty(PartySettings("garage", own, tmp_path), Hook())
 
 
 @pytest.mark.parametrize(
