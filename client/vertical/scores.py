@@ -1,6 +1,7 @@
 """A party's score: fitted once on the targets that the server sends, and explained on request."""
 
 import functools
+import hashlib
 import logging
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -77,7 +78,7 @@ class ScoreModel(PartyModel):
 
     def _learn(self, objective: Objective, targets: Floats) -> None:
         """`targets` are those of the design's training rows."""
-        task = (objective, targets.tobytes())
+        task = (objective, hashlib.sha256(targets.data).digest())
         if not self._last_fit or self._last_fit[0] != task:
             log.info("Fitting a score on %s rows.", f"{len(targets):,}")
             rows = self.design.train_rows

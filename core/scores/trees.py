@@ -11,7 +11,7 @@ import numpy as np
 from securesplit.core.scores import shap
 from securesplit.core.scores.basis import Basis
 from securesplit.core.scores.library import lightgbm
-from securesplit.core.scores.objective import Floats, Sample
+from securesplit.core.scores.objective import Floats, Ints, Sample
 from securesplit.core.scores.rows import Rows, merged
 
 if TYPE_CHECKING:
@@ -71,9 +71,8 @@ class Trees:
         if len(rows) < count:
             sample = replace(sample, weights=sample.weights * len(rows) / count)
             settings = _for_merged(settings, len(rows) / count)
-        data = _binned(basis, rows, bins)
-        folds = [_Fold(data, sample, n, settings) for n in range(sample.folds.max() + 1)]
-        del data
+        parts = enumerate(_by_fold(_binned(basis, rows, bins), sample.folds))
+        folds = [_Fold(*data, sample, number, settings) for number, data in parts]
         held_out, stopping = np.zeros((len(rows), outputs)), Stopping(signal)
         for rounds in stopping.checks():
             if stopping.improves(rounds, sum(fold.boost() for fold in folds)):
@@ -161,11 +160,13 @@ class Stopping:
 
 
 class _Fold:
-    def __init__(self, data: "Dataset", sample: Sample, fold: int, settings: Any) -> None:
+    def __init__(
+        self, fitted: "Dataset", held: "Dataset", sample: Sample, fold: int, settings: Any
+    ) -> None:
         self.held = sample.folds == fold
         self._fitted, self._held = sample.take(~self.held).in_32_bits(), sample.take(self.held)
-        self.booster = lightgbm().Booster(settings, _subset(data, ~self.held))
-        self.booster.add_valid(_subset(data, self.held), "held out")
+        self.booster = lightgbm().Booster(settings, fitted)
+        self.booster.add_valid(held, "held out")
         self.scores = np.empty(0)
         """Of the held-out rows, until the next `boost`."""
         self.kept = 0
@@ -184,6 +185,14 @@ class _Fold:
         for _ in range(_ROUNDS_A_CHECK):
             self.booster.update(fobj=slopes)
         return float(self.booster.eval_valid(loss)[0][2])
+
+
+def _by_fold(data: "Dataset", folds: Ints) -> list[tuple["Dataset", "Dataset"]]:
+    """The rows that each fold's model is fitted to, and those that it holds out."""
+    masks = [folds == fold for fold in range(folds.max() + 1)]
+    held = [_subset(data, mask) for mask in masks]
+    fitted = held[::-1] if len(held) == 2 else [_subset(data, ~mask) for mask in masks]
+    return list(zip(fitted, held, strict=True))
 
 
 def _subset(data: "Dataset", rows: Any) -> "Dataset":

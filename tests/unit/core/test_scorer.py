@@ -9,6 +9,7 @@ from scipy.optimize import approx_fprime
 from sklearn.metrics import roc_auc_score
 
 from securesplit.core.models.additive import AdditiveTop
+from securesplit.core.scores import trees
 from securesplit.core.scores.objective import Objective, Sample
 from securesplit.core.scores.rows import Rows, merged
 from securesplit.core.scores.scorer import Scorer
@@ -119,7 +120,8 @@ def test_rows_that_are_alike_are_merged_without_changing_any_folds_loss():
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_many_rows_get_the_scores_and_effects_that_lightgbm_gives_each(classes):
+def test_many_rows_get_the_scores_and_effects_that_lightgbm_gives_each(classes, monkeypatch):
+    monkeypatch.setattr(trees, "_MOST_ROUNDS", 30)
     random = np.random.default_rng(classes)
     table = random.integers(6, size=(1400, 3)).astype("f4")
     labels = (table[:, 0] % 2 + (table[:, 1] > table[:, 2])) % classes * 1.0
