@@ -23,6 +23,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_record_in_the_users_home(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def credit_table():
     data = Path(os.environ.get("SECURESPLIT_TEST_DATA", ROOT / "data"))

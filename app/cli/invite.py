@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -98,9 +98,3 @@ def _prepare(identity: Path, authority: Path, hosts: Sequence[str], days: int) -
         Authority.load(authority).issue_server(identity, hosts, days, issuer=True)
         print(f"Made the server's identity in {identity}, for {', '.join(dict.fromkeys(hosts))}.")
     print(f"The server never reads the folder {authority}. Move it to a safer machine.")
-
-
-def joined(*given: Any) -> tuple[Path, str, str]:
-    from securesplit.client import joining
-
-    return joining.joined(*given)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, echo
 
 from securesplit.cli import flags
-from securesplit.cli.invite import joined
 from securesplit.core.errors import InputError
 from securesplit.core.storage.run_folder import RunFolder
 from securesplit.terminal import plain, showing_logs
@@ -108,13 +107,14 @@ def score(
     ledger: Annotated[
         list[Path] | None, Option(metavar="DIR", help="An attacker's folder. Repeatable.")
     ] = None,
+    model: flags.Model = None,
 ) -> None:
     """Add an attack's figures to a finished run, from the attacker's own ledger."""
     with showing_logs(verbose=False):
         from securesplit.lab.scoring import score as scoring
         from securesplit.summary import print_summary
 
-        result = scoring.score(folder, ledger or [])
+        result = scoring.score(folder, ledger or [], flags.model_name(model))
     print_summary(result, folder)
 
 
@@ -136,6 +136,10 @@ def predict(
         list[str] | None,
         Option(metavar="NAME=FILE", help="A party's new rows; 'labels' is the label holder."),
     ] = None,
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=MODULE:FUNCTION", help="What builds that side's own PyTorch model."),
+    ] = None,
     server: Annotated[str | None, Option(metavar="HOST:PORT", help="A serving server.")] = None,
     ids: Annotated[Path | None, Option(metavar="FILE", help="The ids to ask it about.")] = None,
     id_column: flags.OptionalId = None,
@@ -154,14 +158,16 @@ def predict(
         if out.is_dir() or (out.exists() and not overwrite):
             raise InputError(f"{out} already exists. Choose another --out, or add --overwrite.")
         if invite and ids and not (folder or data):
+            from securesplit.client.joining import joined
+
             identity, server, _ = joined(invite, identity, insecure, "caller", server, 0)
         if folder and not (server or ids or invite):
             if id_column or columns or identity or insecure:
                 flags.log.warning(
                     "--id, --columns, --identity and --insecure are for --server only."
                 )
-            classes, rows = _ask_folder(folder, _named_files(data or []))
-        elif server and ids and not (folder or data):
+            classes, rows = _ask_folder(folder, data or [], model or [])
+        elif server and ids and not (folder or data or model):
             classes, rows = _ask_server(server, ids, id_column, columns, identity, insecure)
         else:
             raise InputError(
@@ -172,25 +178,29 @@ def predict(
     echo(f"Wrote {len(rows):,} rows to {out}: {', '.join(f'{n:,} {s}' for s, n in counts)}.")
 
 
-def _named_files(pairs: list[str]) -> dict[str, Path]:
-    files = {}
+def _by_name(pairs: list[str], flag: str, what: str) -> dict[str, str]:
+    values = {}
     for pair in pairs:
-        name, _, path = pair.partition("=")
-        if not path or name in files:
-            raise InputError(f"Cannot use --data {pair}. Give NAME=FILE, once for each party.")
-        files[name] = Path(path).expanduser()
-    return files
+        name, _, value = pair.partition("=")
+        if not value or name in values:
+            raise InputError(f"Cannot use {flag} {pair}. Give NAME={what}, once for each party.")
+        values[name] = value
+    return values
 
 
-def _ask_folder(folder: Path, files: dict[str, Path]) -> tuple[tuple[str, ...], list["Prediction"]]:
+def _ask_folder(
+    folder: Path, data: list[str], models: list[str]
+) -> tuple[tuple[str, ...], list["Prediction"]]:
     from securesplit.client.horizontal.inference import holds_whole_model, predict_own
 
+    files = {name: Path(one).expanduser() for name, one in _by_name(data, "--data", "FILE").items()}
     # A client's own whole model needs no lab, which the honest images lack.
     if holds_whole_model(folder):
         return predict_own(folder, files)
     from securesplit.lab.local.predict import predict_locally
 
-    return predict_locally(folder, files)
+    named = _by_name(models, "--model", "MODULE:FUNCTION")
+    return predict_locally(folder, files, {side: flags.model_name(named[side]) for side in named})
 
 
 def _ask_server(

@@ -26,6 +26,7 @@ OWN = {
     "parties.telco.model": "mine:Awkward",
     "model.top": "mine:Awkward",
     "train": {"max_epochs": 12, "patience": 1, "batch_size": 43, "learning_rate": 0.02},
+    "defenses": ["quorum", "label-protection", "mp"],
     "recovery.checkpoint_steps": 7,
 }
 
@@ -60,7 +61,7 @@ def trained(tmp_path_factory):
 
 def test_modules_with_batch_norm_and_dropout_serve_the_answers_that_they_tested(trained):
     folder, result = trained
-    assert result["auc"] > 0.85
+    assert result["auc"] > 0.8
     assert_serves_what_it_tested(folder, folder / "run")
 
 
@@ -77,7 +78,7 @@ def test_every_side_ends_with_its_best_epoch(trained):
 class Fails(Hook):
     def train(self, rows, step, epoch):
         block = super().train(rows, step, epoch)
-        if step == 17:
+        if step == 9:  # Within the first epoch, so that it bears on whichever is the best.
             raise KeyboardInterrupt
         return block
 
@@ -140,13 +141,9 @@ def test_a_module_learns_a_score_from_noisy_labels(tmp_path):
     assert_serves_what_it_tested(tmp_path, tmp_path / "run")
 
 
-def test_defenses_that_call_the_top_take_an_own_one(tmp_path):
-    defenses = ["quorum", "label-protection", "mp"]
-    settings = {"model.top": "mine:Awkward", "train.epochs": 3, "matching": "plain"}
-    job = job_in(tmp_path)
-    assert train(job, tmp_path / "run", settings | {"defenses": defenses})["auc"] > 0.8
+def test_a_defense_that_needs_a_perceptron_refuses_an_own_top(tmp_path):
     with pytest.raises(InputError, match="'anp' needs the built-in top"):
-        train(job, tmp_path / "other", settings | {"defenses": ["anp"]})
+        train(job_in(tmp_path), tmp_path / "run", {"model.top": "mine:small", "defenses": ["anp"]})
 
 
 @pytest.fixture(autouse=True)
