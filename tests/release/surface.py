@@ -11,6 +11,8 @@ import pydantic
 import typer.main
 from prometheus_client.metrics import MetricWrapperBase
 
+import securesplit
+
 NAMES = """
     securesplit:run securesplit:predict securesplit:Client securesplit:SecureSplitError
     securesplit:InputError securesplit:RunError securesplit.cli:main
@@ -24,6 +26,8 @@ NAMES = """
     securesplit.client.hook:Hook securesplit.client.hook:Seat
     securesplit.lab.chaos_tripwire:Tripwire
 """.split()  # noqa: SIM905
+# Those that the oldest pinned release lacks.
+NAMES += [f"securesplit:{name}" for name in ("Party",) if name in securesplit.__all__]
 REQUIRED = "(required)"
 _PARTIES = {"parties": {"p": {"path": "p.csv", "id": "id"}}}
 JOBS = {

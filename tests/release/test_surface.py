@@ -8,6 +8,8 @@ import pytest
 import surface
 from surface import REQUIRED
 
+import securesplit
+
 
 def broken(then, now):
     """What a program written against `then` would trip over."""
@@ -35,6 +37,11 @@ def then(released):
 
 def test_nothing_public_is_gone_or_changed(then):
     assert broken(then, json.loads(surface.surface())) == []
+
+
+def test_every_name_of_the_package_is_part_of_the_surface():
+    facts = dict(surface.python_names())
+    assert [name for name in securesplit.__all__ if f"securesplit:{name}" not in facts] == []
 
 
 @pytest.mark.parametrize(
