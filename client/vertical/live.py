@@ -20,9 +20,10 @@ from securesplit.core import limits
 from securesplit.core.config.job import PartyConfig
 from securesplit.core.errors import InputError, ProtocolError
 from securesplit.core.ids.keys import as_text, parts_of
-from securesplit.core.inputs.features import Features, TableFeatures, read_features
+from securesplit.core.inputs.features import EventFeatures, Features, TableFeatures, read_features
 from securesplit.core.inputs.tabular import TableEncoder
 from securesplit.core.storage import State
+from securesplit.core.tables.events.reduction import NOW
 from securesplit.core.tables.sources.databases import Row
 from securesplit.core.tables.sources.live import LiveTable, first_rows
 from securesplit.core.tables.sources.queries import FetchedRows
@@ -161,7 +162,12 @@ class LiveParty(VerticalParty):
             # Without a table, which would take some tenths of a second to make and read.
             cells = {name: [row[n] or "" for row in rows] for n, name in enumerate(header)}
             return _Encoded([*by_id], self._encoder.encode_given(cells, len(rows), own.read))
-        return read_features(_holding(own, header, rows), cutoffs=dict.fromkeys(by_id, time.time()))
+        features = read_features(_holding(own, header, rows), cutoffs=dict.fromkeys(by_id, NOW))
+        if not isinstance(features, EventFeatures):
+            return features
+        # Its own `encode` would log the columns at every call.
+        features.follow(self._finished.design.preprocessing["events"])
+        return _Encoded(features.ids, self._encoder.encode(features.table))
 
 
 def _holding(own: PartyConfig, header: list[str], rows: Sequence[Row]) -> PartyConfig:

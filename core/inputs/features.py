@@ -95,12 +95,13 @@ class TableFeatures(Features):
                 f"The model was not trained on a table, and {self.table.path} is one. If a column "
                 "has the paths of images, name it in the key images (--images)."
             )
-        self._follow(preprocessing.get("events"))
+        self.follow(preprocessing.get("events"))
         encoder = TableEncoder.from_state(preprocessing["table"])
         log.info("%s: %s", self.table.path, encoder.summary())
         return encoder.encode(self.table)
 
-    def _follow(self, plan: State | None) -> None:
+    def follow(self, plan: State | None) -> None:
+        """Make `table` the one that a model with this plan for events takes."""
         if plan:
             raise InputError(
                 f"The model was trained on events. Give --events with the column of their times in "
@@ -126,10 +127,10 @@ class EventFeatures(TableFeatures):
     def fit(self, rows: NDArray[Any], style: Style = "network") -> State:
         own = np.full(len(self.cutoffs), np.nan)
         own[self.held[rows]] = self.cutoffs[self.held[rows]]
-        self._follow(plan := self.events.plan(own).model_dump(mode="json"))
+        self.follow(plan := self.events.plan(own).model_dump(mode="json"))
         return super().fit(rows, style) | {"events": plan}
 
-    def _follow(self, plan: State | None) -> None:
+    def follow(self, plan: State | None) -> None:
         if not plan:
             raise InputError("The model was trained on one row an id. Leave out --events.")
         if plan != self._plan:

@@ -1,6 +1,7 @@
 """Whole runs on events, and what each end lets the other do with the cut-offs."""
 
 import datetime
+import sqlite3
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -13,13 +14,16 @@ from securesplit.client.consent import Consent, ConsentError, describe
 from securesplit.client.hook import Hook
 from securesplit.client.privacy.cap import cap_of
 from securesplit.client.settings import PartySettings
+from securesplit.client.vertical.live import LiveParty
 from securesplit.client.vertical.model import PartyDesign
 from securesplit.client.vertical.party import VerticalParty
+from securesplit.core.config.job import PartyConfig
 from securesplit.core.config.loader import load_job
 from securesplit.core.crypto.matching import Catalog, Query, proofs
 from securesplit.core.errors import InputError, ProtocolError
 from securesplit.lab.local.in_process import train_in_process
 from securesplit.proto import messages as m
+from securesplit.server.model import ServerModel
 from securesplit.server.parties.admission import welcome_to
 from securesplit.server.parties.link import MemoryLink
 from securesplit.server.parties.pool import PartyPool
@@ -78,8 +82,15 @@ def predictions(job, run, **options):
     return read_csv(run / "predictions.csv")
 
 
-def test_later_events_change_no_score_and_no_reason_in_training_or_in_predict(tmp_path):
-    tested = predictions(write_job(tmp_path / "plain"), run := tmp_path / "first")
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("events")
+    train_in_process(write_job(folder), folder / "run", {})
+    return folder / "run"
+
+
+def test_later_events_change_no_score_and_no_reason_in_training_or_in_predict(run, tmp_path):
+    tested = read_csv(run / "predictions.csv")
     assert predictions(write_job(tmp_path, later=1), tmp_path / "run") == tested
     assert len(tested) == (ROWS - 40) // 5 and "amount, " in tested[0]["reasons"]
     files = {name: tmp_path / f"{name}.csv" for name in ("labels", *WITHOUT)}
@@ -89,7 +100,24 @@ def test_later_events_change_no_score_and_no_reason_in_training_or_in_predict(tm
     assert {again[id_].status for id_ in IDS[:40]} == {"partial"} and "new" not in again
 
 
-def test_nor_a_network_with_presence_masks_that_is_resumed_as_they_arrive(tmp_path):
+def test_a_live_look_up_counts_events_that_were_added_a_moment_before(run, tmp_path):
+    database = sqlite3.connect(tmp_path / "shop.db", isolation_level=None)
+    database.execute("CREATE TABLE orders AS SELECT 'old' AS id, '2024-01-01' AS 'when', 1 amount")
+    keys = {"database": f"sqlite:///{tmp_path}/shop.db", "query": "SELECT * FROM orders"}
+    own = PartyConfig(id="id", events={"time": "when"}, **keys)
+    party = LiveParty(PartySettings("shop", own, run / "parties/shop", serving=True), Hook())
+    model = ServerModel.load(run)
+    party.hello()
+    party.handle(welcome_to(model.job, model.run_id, serving=True))
+    for id_, amount in (("low", -2), ("high", 2)) * 2:
+        database.execute("INSERT INTO orders VALUES (?, datetime('now'), ?)", (id_, amount))
+    database.close()
+    found = party.handle(m.Lookup(1, ("low", "nobody", "high")))
+    scores = dict(zip(found.held, found.block[:, 0], strict=True))
+    assert scores.keys() == {0, 2} and scores[0] < scores[2]
+
+
+def test_later_events_change_no_network_with_presence_masks_even_if_they_come_mid_run(tmp_path):
     keys = NETWORK | {"join": "any", "parties": ("shop", "bank"), "matching": "plain"}
     expected = predictions(write_job(tmp_path / "plain", **keys), tmp_path / "first")
     assert {row["parties"] for row in expected} == {"", "shop"}
