@@ -161,7 +161,7 @@ class Events:
         chosen = np.flatnonzero(self._ends <= cutoffs[self._owners])
         owners, ends = self._owners[chosen], self._ends[chosen]
         arrays = {"event": chosen, "position": self._rows[chosen], "owner": owners, "stop": ends}
-        cells = "".join(f", {source.sql_name(name)}" for name in self._columns)
+        cells = "".join(f", {source.sql_name(name)}" for name in sorted(self._columns))
         database.register("chosen", arrays)
         database.execute(
             f"""CREATE OR REPLACE TABLE cells AS SELECT events.*, event
