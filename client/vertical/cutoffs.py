@@ -2,6 +2,7 @@
 answers as of two times would show what happened in between."""
 
 import hashlib
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,10 @@ from securesplit.core.inputs.features import EventFeatures
 from securesplit.core.scores.objective import Ints
 from securesplit.core.storage.manifests import Manifest
 from securesplit.core.tables.events.reduction import Events
-from securesplit.core.tables.events.times import Seconds
+from securesplit.core.tables.events.times import DAY, Seconds, shown
 from securesplit.proto import messages as m
+
+log = logging.getLogger(__name__)
 
 
 class FixedCutoffs(Manifest):
@@ -54,6 +57,12 @@ class OwnCutoffs:
         cutoffs = self._given if timed else self._fix(np.arange(len(self.places)), None)
         if cutoffs is None:
             raise ProtocolError("sent Roster before any cut-offs")
+        events = self._events
+        if late := np.count_nonzero(cutoffs > events.end + events.config.windows[0] * DAY):
+            log.warning(
+                "%s ends at %s, well before the times of %d rows, whose newer events it may lack.",
+                *(events.source.path, shown(events.end), late),
+            )
         return self._features(cutoffs)
 
     def resumed(self, cutoffs: Seconds) -> EventFeatures:

@@ -183,7 +183,7 @@ def test_a_server_gets_one_cut_off_for_each_row_that_it_has_matched(tmp_path):
         party.handle(cutoffs(matched[:1], "2024-05-31"))
 
 
-def test_under_a_cap_the_server_cannot_start_again_with_other_people(tmp_path):
+def test_under_a_cap_the_server_cannot_start_again_with_other_people(tmp_path, caplog):
     party, _ = greeted(tmp_path / "shop", {"Amount": 0.3}, plain_ids=True)
     ids = party.handle(m.ListIds(0)).ids
     first, second = np.argsort(ids)[:100].reshape(2, 50)
@@ -191,6 +191,7 @@ def test_under_a_cap_the_server_cannot_start_again_with_other_people(tmp_path):
         party.handle(cutoffs(people, "2025-01-01"))
         with outcome:
             party.handle(m.Roster(people))
+    assert "well before the times of 50 rows" in caplog.text
     caps = PartyDesign.load(tmp_path / "shop").caps
     assert cap_of(caps, "amount, last") == 0.3 and cap_of(caps, "when, days since the last") == 1
 
