@@ -15,7 +15,7 @@ from securesplit.core.scores.library import lightgbm
 from securesplit.core.scores.trees import Stopping, settings_for
 
 # A job's default shares of training rows, and of those with the validation rows.
-_ENDS = (0.72, 0.8)
+_ENDS = (0.76, 0.8)
 
 
 def _joined(job: dict[str, Any]) -> tuple[Any, list[int], Any]:

@@ -136,6 +136,7 @@ class TableEncoder:
         kinds = reader.kinds([name for name in names if name not in texts])
         spellings, form = reader.spellings(kinds), _FORMS[style]
         fitted: list[FittedColumn | TextColumn] = []
+        in_order = np.sort(rows)  # Picking a long column's rows in any other is slow.
         for name, kind in kinds.items():
             if (
                 style != "network"
@@ -146,9 +147,8 @@ class TableEncoder:
             column = form(
                 name=name, kind=kind, spelling=None if kind == "category" else spellings[name]
             )
-            fitted.append(
-                (_fit_categories if kind == "category" else _fit_quantities)(reader, column, rows)
-            )
+            fit = _fit_categories if kind == "category" else _fit_quantities
+            fitted.append(fit(reader, column, in_order))
         fitted += [TextColumn.fit(table, name, rows) for name in texts if name in names]
         left_out = [column.name for column in fitted if not column.width]
         if len(left_out) == len(fitted):
@@ -390,21 +390,21 @@ def _encode_categories(
 
 def _fit_quantities(reader: Columns, column: FittedColumn, rows: NDArray[Any]) -> FittedColumn:
     values = reader.quantities(column.name, column.kind, column.spelling)
-    if len(values) > FEW_VALUES and np.array_equal(
-        values, np.arange(len(values)) + (values[0] == 1)
-    ):
+    counts_up = len(values) > FEW_VALUES and values[0] in (0, 1)
+    if counts_up and np.array_equal(values, np.arange(len(values)) + values[0]):
         logger.warning(
             "%s: %r counts the rows, so the model may learn their order. If it is a row number, "
             "set %s.",
             *(reader.table.path, column.name, option("ignore", column.name)),
         )
     values = values[rows]
-    # Adding zero turns -0.0 into 0.0, which sorting would leave in file order.
-    present = np.sort(values[~np.isnan(values)].clip(-_HUGE, _HUGE)) + 0.0
+    present = values[~np.isnan(values)]
+    present.clip(-_HUGE, _HUGE, out=present).sort()
+    present += 0.0  # Turns -0.0 into 0.0, which sorting leaves in file order.
     column = column.model_copy(update={"marks_missing": 0 < len(present) < len(values)})
     if not len(present) or present[0] == present[-1]:
         return column
-    knots = np.unique(np.quantile(present, _QUANTILES, method="nearest"))
+    knots = np.unique(present[np.around((len(present) - 1) * np.array(_QUANTILES)).astype(int)])
     ranks = (present.searchsorted(knots, "left") + present.searchsorted(knots, "right")) / 2
     scores = np.clip([_NORMAL.inv_cdf(rank / len(present)) for rank in ranks], -BOUND, BOUND)
     cycles = [
@@ -424,7 +424,9 @@ def _encode_quantities(
         # From the middle value, so that large numbers keep their differences in 32 bits.
         middle = column.knots[len(column.knots) // 2] if column.knots else 0
         phases = [values % period / period for period in column.cycles]
-        block[:] = np.column_stack([(values - middle).clip(-1e30, 1e30), *phases])
+        values -= middle
+        for slot, part in enumerate([values.clip(-1e30, 1e30, out=values), *phases]):
+            block[:, slot] = part
         return
     parts = [np.interp(values, column.knots, column.scores)] if column.knots else []
     for period in column.cycles:
