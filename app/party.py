@@ -14,7 +14,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from securesplit.client import main
 from securesplit.client.background import Background, Runner
-from securesplit.client.consent import Consent, describe
+from securesplit.client.consent import Consent
 from securesplit.client.counts import Counts
 from securesplit.client.hook import Hook
 from securesplit.client.joining import sessions_for
@@ -29,6 +29,7 @@ from securesplit.core.config.loader import load_party
 from securesplit.core.config.model_names import Builder
 from securesplit.core.errors import InputError, SecureSplitError
 from securesplit.core.frames import is_frame
+from securesplit.core.ids.keys import GivenId
 from securesplit.core.options import Options
 from securesplit.core.reloading import ReloadRequest
 from securesplit.core.storage.run_folder import RunFolder
@@ -38,7 +39,7 @@ log = logging.getLogger(__name__)
 
 StrPath = str | PathLike[str]
 _STOP_SECONDS = 30.0
-_WITHOUT_A_TABLE = {"id", "model", "reasons", "match_cache"}
+_WITHOUT_A_TABLE = {"id", "normalize", "id_shapes", "model", "reasons", "match_cache"}
 
 
 class Party:
@@ -60,7 +61,7 @@ class Party:
         data: Any = None,
         *,
         out: StrPath,
-        ids: Iterable[str | int] | None = None,
+        ids: Iterable[GivenId] | None = None,
         collate: Callable[[list[Any]], Any] | None = None,
         model: Any = None,
         optimizer: Any = None,
@@ -125,7 +126,7 @@ class Party:
         def work(settings: PartySettings, sessions: list[Session], run: Runner) -> None:
             async def ask() -> None:
                 welcome = await sessions[0].preview(settings.name)
-                found.append(describe(welcome, bool(settings.own.events), bool(settings.model)))
+                found.append(settings.preview(welcome))
 
             run(ask())
 

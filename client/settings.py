@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from securesplit.client.consent import Consent
+from securesplit.client.consent import SHAPES_DISCLOSURE, Consent, describe
 from securesplit.client.folder import Design, Finished, Source
 from securesplit.core.config.job import Device, Mode, PartyConfig
 from securesplit.core.config.model_names import Given
@@ -14,6 +14,7 @@ from securesplit.core.errors import InputError
 from securesplit.core.files import append_line
 from securesplit.core.inputs.features import Features, read_features
 from securesplit.core.storage.run_folder import RunFolder
+from securesplit.proto.messages import Welcome
 
 D = TypeVar("D", bound=Design)
 
@@ -47,7 +48,14 @@ class PartySettings:
         return "The data" if self.dataset else str(self.own)
 
     def features(self, cutoffs: Mapping[str, float] | None = None) -> Features:
-        return self.dataset or read_features(self.own, self.id_setting, cutoffs)
+        if self.dataset:
+            return self.dataset.with_id_rules(self.own.normalize)
+        return read_features(self.own, self.id_setting, cutoffs)
+
+    def preview(self, welcome: Welcome) -> str:
+        text = describe(welcome, bool(self.own.events), bool(self.model))
+        may_be_asked = self.own.id_shapes and not (welcome.mode or welcome.serving)
+        return f"{text} {SHAPES_DISCLOSURE}" if may_be_asked else text
 
     @property
     def label_setting(self) -> str:

@@ -17,6 +17,7 @@ from torch.utils.data import IterableDataset, default_collate
 
 from securesplit.core import limits
 from securesplit.core.errors import InputError
+from securesplit.core.ids.keys import as_text
 from securesplit.core.inputs.features import Features
 from securesplit.core.storage import State
 
@@ -119,9 +120,13 @@ def _as_text(ids: Any) -> list[str]:
         raise InputError("`ids` lists one id for each row. To name a table's column, use `id`.")
     texts = []
     for row, one in enumerate(ids.tolist() if hasattr(ids, "tolist") else ids):
-        if not isinstance(one, str | int | np.integer):
-            raise InputError(f"ids[{row}] is a {type(one).__name__}. Give text or whole numbers.")
-        texts.append(str(one))
+        for part in one if isinstance(one, tuple | list) else [one]:
+            if not isinstance(part, str | int | np.integer):
+                raise InputError(
+                    f"ids[{row}] is a {type(part).__name__}. Give text or whole numbers, or a "
+                    "tuple of them for an id of several columns."
+                )
+        texts.append(as_text(one))
         if not 0 < len(texts[-1].encode()) <= limits.ID_BYTES:
             raise InputError(f"ids[{row}] is empty or over {limits.ID_BYTES} bytes. Correct it.")
     for repeated, count in Counter(texts).most_common(1):

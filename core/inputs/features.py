@@ -3,22 +3,25 @@
 Only what concerns pixels imports PyTorch, and only once it is called.
 """
 
+import copy
 import hashlib
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from securesplit.core import limits
 from securesplit.core.config.formats import PIXELS_SUFFIX as PIXELS_SUFFIX
 from securesplit.core.config.job import PartyConfig
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
+from securesplit.core.ids.rules import normalized
 from securesplit.core.inputs.tabular import Style, TableEncoder
 from securesplit.core.storage import State
 from securesplit.core.storage.state import load_state, save_state
@@ -57,6 +60,22 @@ class Features(ABC):
 
     def _written_ids(self) -> list[str]:
         return self.ids
+
+    def with_id_rules(self, rules: Sequence[str]) -> Self:
+        """For ids that were given as a list. A table's are normalised as it is read."""
+        if not rules:
+            return self
+        features, first = copy.copy(self), dict[str, int]()
+        features.ids = normalized(self.ids, rules)
+        for row, id_ in enumerate(features.ids):
+            if not 0 < len(id_.encode()) <= limits.ID_BYTES:
+                raise InputError(f"ids[{row}] is empty or too long once normalised. Correct it.")
+            if first.setdefault(id_, row) != row:
+                raise InputError(
+                    f"ids[{first[id_]}] and ids[{row}] are both {id_!r} once normalised. Keep one "
+                    "row for each person."
+                )
+        return features
 
     def fit_patches(self, preprocessing: State, rows: NDArray[Any], seed: int) -> State:
         """For images: what `patches` needs, fitted on these rows alone."""

@@ -186,3 +186,13 @@ def test_the_how_to_finds_the_cause_and_mends_it(tmp_path, monkeypatch):
     assert poor["poor_overlaps"][0]["party_shapes"] == {"a9999": 55, "A99999": 40, "a999": 5}
     assert (mended["rows"]["matched"], mended["poor_overlaps"]) == ({"telco": 1800}, [])
     assert "The ids look like '999|A99999' (100%)" in printed
+
+
+def test_a_party_with_its_own_tensor_gives_its_ids_as_tuples(tmp_path):
+    def settings(ids):
+        keys = {"model": "torch.nn:Linear", "normalize": ["case", "zeros"], "out": tmp_path}
+        return securesplit.Party(np.zeros((2, 1)), ids=ids, **keys)._settings
+
+    assert settings([("B1", "023"), ("B12", 3)]).features().ids == ["b1|23", "b12|3"]
+    with pytest.raises(securesplit.InputError, match=r"ids\[0\] and ids\[1\] are both 'b1\|23'"):
+        settings([("B1", "023"), "b1|23"]).features()

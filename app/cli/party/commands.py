@@ -79,7 +79,7 @@ def _take_part(given: PartyFlags, make_hook: Callable[["Session"], "Hook"]) -> N
         if given.serve:
             flags.one_thread()
         from securesplit.client import main
-        from securesplit.client.consent import SHAPES_DISCLOSURE, Consent, describe
+        from securesplit.client.consent import Consent
         from securesplit.client.counts import Counts
         from securesplit.client.joining import sessions_for
         from securesplit.client.settings import PartySettings
@@ -107,10 +107,7 @@ def _take_part(given: PartyFlags, make_hook: Callable[["Session"], "Hook"]) -> N
             mode=cast("Mode", given.mode.value),
         )
         if given.preview:
-            welcome = main.preview(given.name, session)
-            echo(describe(welcome, bool(own.events), bool(own.model)))
-            if own.id_shapes and not (welcome.mode or welcome.serving):
-                echo(SHAPES_DISCLOSURE)
+            echo(settings.preview(welcome := main.preview(given.name, session)))
             show_estimate(given, settings, welcome)
             return
         check_mode_flags(given, own)
