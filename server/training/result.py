@@ -28,6 +28,7 @@ class Result(Manifest, extra="allow"):
     blamed: list[dict[str, Any]]
     detection: dict[str, Any]
     drifting: list[dict[str, Any]] = Field([])
+    poor_overlaps: list[dict[str, Any]] = Field([])
     warnings: list[str] = Field([])
     steps: int
     epochs: dict[str, int]

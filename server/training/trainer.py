@@ -35,7 +35,7 @@ class NoCohort(InputError):
         return super().__str__()
 
     def __str__(self) -> str:
-        return f"{self.for_parties} {self.explanation}".strip()
+        return f"{self.for_parties}\n{self.explanation}".strip()
 
 
 class NoRows(NoCohort):

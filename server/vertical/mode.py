@@ -126,7 +126,7 @@ class VerticalMode:
             else:
                 chosen = choose_cohort(self.job, self._labels, found, self.manifest.seed)
         except NoCohort as error:
-            error.explanation = " ".join(one.warning(self.job) for one in self._poor.values())
+            error.explanation = "\n".join(one.warning(self.job) for one in self._poor.values())
             raise
         untimed = [party for party in chosen.untimed if party in self._kept]
         untimed += sorted(with_events(pool)) if self._times is None else []

@@ -54,6 +54,9 @@ class PoorOverlap(BaseModel):
             return f"If they are the same ids spelt differently, set labels.normalize: [{rules}]."
         if ours and ours.keys() == theirs.keys():
             return "They are spelt alike, so the two sides may hold different people or numbers."
+        parts = [{shape.count("|") for shape in side} for side in (ours, theirs)]
+        if all(parts) and parts[0].isdisjoint(parts[1]):
+            return "One side's id has more columns than the other's. Give both the same ones."
         return "Check that both sides name the same id columns, and see labels.normalize."
 
 

@@ -148,6 +148,7 @@ def test_a_partner_may_withhold_its_shapes_but_not_send_other_text(tmp_path, mon
         return str(caught.value)
 
     assert "its 300 ids are not described" in refusal(**{"parties.bank.id_shapes": False})
+    assert "more columns than the other's" in refusal(**{"parties.bank.id": "debt,no,office"})
     honest = VerticalParty.handle
     words = m.IdShapes(("<b>Trust us</b>",), (100,))
     monkeypatch.setattr(
