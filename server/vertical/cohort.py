@@ -18,8 +18,8 @@ from securesplit.core.tasks.labels import LabelTable
 from securesplit.core.tasks.loss import Targets
 from securesplit.core.tasks.privacy import noisy_labels, private_bins
 from securesplit.core.tasks.targets import STRATA, edges_of
+from securesplit.server.parties.overlap import PoorOverlap
 from securesplit.server.training.trainer import NoCohort, NoRows
-from securesplit.server.vertical.overlap import PoorOverlap
 from securesplit.server.vertical.splits import split_rows
 
 Rows = NDArray[np.int64]

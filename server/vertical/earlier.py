@@ -21,11 +21,11 @@ from securesplit.proto import messages as m
 from securesplit.proto.capabilities import REASONS, SCORES
 from securesplit.server.model import StoredModel
 from securesplit.server.parties.link import MemoryLink
+from securesplit.server.parties.overlap import PoorOverlap
 from securesplit.server.records.scores import StoredScores
 from securesplit.server.training.manifest import RunManifest
 from securesplit.server.training.trainer import NoRows
 from securesplit.server.vertical.cohort import ID_HINT, ChosenRows, Rows
-from securesplit.server.vertical.overlap import PoorOverlap
 
 
 class EarlierRun:

@@ -19,6 +19,7 @@ from securesplit.server.model import ModelDesign, ServerModel
 from securesplit.server.parties.faults import FaultTracker
 from securesplit.server.parties.id_index import find_ids
 from securesplit.server.parties.link import Link
+from securesplit.server.parties.overlap import PoorOverlap, overlap_warnings, poor_overlaps
 from securesplit.server.parties.pool import PartyPool
 from securesplit.server.records.audit import Audit
 from securesplit.server.records.rows import write_rows
@@ -38,7 +39,6 @@ from securesplit.server.vertical.evaluation import conclude
 from securesplit.server.vertical.fetcher import BatchFetcher
 from securesplit.server.vertical.labels import positive_class, read_labels, row_times, settled
 from securesplit.server.vertical.network_trainer import NetworkTrainer
-from securesplit.server.vertical.overlap import PoorOverlap, overlap_warnings, poor_overlaps
 from securesplit.server.vertical.score_trainer import ScoreTrainer
 from securesplit.server.vertical.splits import check_test_column
 from securesplit.server.vertical.trainer import VerticalTrainer

@@ -58,6 +58,7 @@ def test_a_dictionary_search_recovers_no_id_though_it_does_from_hashes(tapped):
     assert dictionary_search(tapped[1], DICTIONARY) == set()
     hashed = b"".join(hashlib.sha256(id_.encode()).digest() for id_ in DICTIONARY[500:])
     assert dictionary_search(hashed, DICTIONARY) == set(DICTIONARY[500:])
+    assert dictionary_search(b"\x12\x05c0007\x12\x10ab3c02449e1f77d0", DICTIONARY) == {"c0007"}
 
 
 def test_no_feature_value_or_column_name_crosses(tapped):
