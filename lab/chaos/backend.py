@@ -17,6 +17,7 @@ from securesplit.attacks.protocol.relay import Relay
 from securesplit.core.config.job import Job
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError, RunError
+from securesplit.core.globs import glob_root
 from securesplit.lab.chaos.reference import reference_job, with_tripwire
 from securesplit.lab.chaos.scenario import Scenario
 from securesplit.lab.chaos_caller import call_until
@@ -85,8 +86,8 @@ def require_success(ended: subprocess.CompletedProcess[str], what: str) -> None:
 def served_files(job: Job) -> dict[str, Path]:
     assert job.labels
     tables: dict[str, TableConfig] = {**job.parties, SERVER: job.labels}
-    files = {name: one.path for name, one in tables.items() if one.path and one.path.exists()}
-    if files.keys() != tables.keys():
+    files = {name: one.path for name, one in tables.items() if one.path}
+    if files.keys() != tables.keys() or any(map(glob_root, files.values())):
         raise InputError("This scenario works on copies of the tables. Give each as one file.")
     return files
 
