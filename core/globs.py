@@ -5,11 +5,12 @@ from pathlib import Path
 
 
 def glob_root(path: Path) -> Path | None:
-    """The folder that a pattern starts from. A path that exists is no pattern."""
+    """The folder that a pattern starts from. A path that exists is no pattern, and brackets alone
+    make none, or a missing report[1].csv would be taken for report1.csv."""
     if path.exists():
         return None
     root = next(folder for folder in path.parents if folder.exists())
-    return root if re.search(r"[*?[]", str(path.relative_to(root))) else None
+    return root if re.search(r"[*?]", str(path.relative_to(root))) else None
 
 
 def matches(path: Path) -> list[Path]:

@@ -166,8 +166,8 @@ def _serving_party(
     name: str,
     data: Path | TableConfig,
     reasons: bool,
-    cutoffs: Mapping[str, float] | None,
-    model: Given,
+    cutoffs: Mapping[str, float] | None = None,
+    model: Given = None,
 ) -> VerticalParty:
     folder = party_folder(run, name)
     settings = PartySettings(

@@ -107,7 +107,7 @@ def test_names_are_neither_patterns_nor_sql(save, tmp_path, monkeypatch):
     table = read_table(save('id,"x""\'); DROP TABLE cells; --"\nright,2\n', "t[1].csv"), "id")
     assert (table.ids, values(table, name).tolist()) == (["right"], [2])
     with pytest.raises(InputError, match="No such file"):
-        read_table(tmp_path / "*.csv", "id")
+        read_table(tmp_path / "t[12].csv", "id")
 
 
 def test_parquet_keeps_its_types(tmp_path):
