@@ -68,6 +68,12 @@ def _keep_freed_memory() -> None:
         mallopt(_TRIM_THRESHOLD, 128 * 2**20)
 
 
+def _skip_destructors() -> None:
+    """Once Python has ended, PyTorch's C++ would spend a fifth of a second taking itself apart."""
+    if on_exit := getattr(libc := ctypes.CDLL(None), "on_exit", None):
+        on_exit(libc._exit, None)
+
+
 def main() -> None:
     """Exit with 0 when done, 2 for bad input and 1 for a run that failed."""
     # gRPC would print a line of its own for every failed handshake.
@@ -76,6 +82,7 @@ def main() -> None:
     # exit, takes a third of a short process's time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    atexit.register(_skip_destructors)
     _keep_freed_memory()
     with explained():
         app(prog_name="securesplit")

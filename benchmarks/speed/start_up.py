@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from support import background, free_address, write_lender
 from support.releases import unpacked
 
-RELEASE, ROWS, RUNS, DEMOS = "ab10618", 600, 4, 2
+RELEASE, ROWS, SHORT_RUNS, LONG_RUNS = "ab10618", 600, 3, 2
 _WARM_UP = """
 import time
 from securesplit.defenses.{}projection import warm_up
@@ -37,7 +37,7 @@ def against_the_release(bench: Bench) -> None:
     now = os.environ | {"NUMBA_CACHE_DIR": str(bench.folder()), "PYTHONDONTWRITEBYTECODE": ""}
     then = now | {"PYTHONPATH": unpacked(RELEASE, bench.folder())["PYTHONPATH"]}
     compileall.compile_dir(then["PYTHONPATH"], quiet=1)
-    network, scores = _jobs(bench.folder())
+    network, default, scores = _jobs(bench.folder())
 
     def compare(repeats: int, released: tuple[object, ...], **ours: tuple[object, ...]) -> None:
         sides = [(then, released), *((now, words) for words in ours.values())]
@@ -53,21 +53,22 @@ def against_the_release(bench: Bench) -> None:
 
     # It also has the system read every library once.
     _timed(now, ("run", scores), bench.folder())
-    compare(RUNS, ("run", network), network=("run", network), scores=("run", scores))
+    compare(SHORT_RUNS, ("run", network), network=("run", network), scores=("run", scores))
+    compare(LONG_RUNS, ("run", default), default=("run", default))
     cold, warm = (float(_python(now, "-c", _WARM_UP.format("securesplit."))) for _ in range(2))
     print(f"the filter's warm-up: first {cold:.3g} s, second {warm:.3g} s, {warm / cold:.2g}x")
     _python(then, "-c", _WARM_UP.format(""))
-    compare(DEMOS, ("demo",), demo=("demo",))
+    compare(LONG_RUNS, ("demo",), demo=("demo",))
     _idle_partner(scores, bench.folder())
 
 
-def _jobs(folder: Path) -> tuple[Path, Path]:
-    """Two partners and every default, in each format. The release has only the first."""
-    written = yaml.safe_load(write_lender(folder, ROWS).read_text())
+def _jobs(folder: Path) -> tuple[Path, Path, Path]:
+    """A small network for eight epochs, and then the defaults of each format on the same tables."""
+    written = yaml.safe_load((small := write_lender(folder, ROWS)).read_text())
     tables = {key: written[key] for key in ("labels", "parties")}
     for number in (1, 2):
         (folder / f"{number}.yaml").write_text(json.dumps(tables | {"format": number}))
-    return folder / "1.yaml", folder / "2.yaml"
+    return small, folder / "1.yaml", folder / "2.yaml"
 
 
 def _python(variables: Variables, *arguments: object) -> bytes:

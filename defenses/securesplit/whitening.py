@@ -4,6 +4,8 @@ Honest embeddings vary along few axes, which plain distances weigh most. A trigg
 those axes, so whitening makes it long, and all rows that carry it point the same way.
 """
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,6 +22,17 @@ _ROWS_AN_AXIS = 8
 _PASSES = 2
 # Keeps rounding errors small where the rows span fewer axes than are evened out.
 _LEAST_GAIN = 1e-3
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """MKL's threads spin through a QR, which takes a hundred times as long if a core is busy."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @dataclass(frozen=True)
@@ -39,7 +52,8 @@ class Whitening:
         for _ in range(_PASSES):
             lengths = whitened.double().norm(dim=1)
             inner = centred[lengths.topk(len(rows) // 2, largest=False).indices.sort().values]
-            axes = principal_axes(inner, count, random)
+            with _one_thread():
+                axes = principal_axes(inner, count, random)
             spreads = (inner @ axes).double().norm(dim=0)
             gains = (spreads.min() / spreads).nan_to_num(1).clamp(min=_LEAST_GAIN)
             found = cls(centre, axes, gains.to(rows))

@@ -12,6 +12,7 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import io
 import json
 import os
 import pkgutil
@@ -26,7 +27,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import IO, Any, Self
 
 _SET_CHILD_SUBREAPER, _GET_CHILD_SUBREAPER = 36, 37
 # Fields of /proc/PID/stat, counted from the one after the name.
@@ -61,7 +62,7 @@ class ForkServer:
     def fork(cls, modules: Iterable[str] = ()) -> Self:
         """A copy of this process, which must have done nothing but import so far."""
         ours, theirs = _socket_pair()
-        _flush()
+        _flush(sys.stdout, sys.stderr)
         if not (pid := os.fork()):
             with _ending_the_process():
                 os.setsid()
@@ -213,15 +214,19 @@ def _ending_the_process() -> Iterator[None]:
                 print(ended.code, file=sys.stderr)
         except BaseException:
             traceback.print_exc()
+        threading._shutdown()  # type: ignore[attr-defined]
+        # A plug-in may have left a file open. Those from before the fork are frozen, so not here.
+        files = [one for one in gc.get_objects() if issubclass(type(one), io.IOBase)]
         atexit._run_exitfuncs()
-        _flush()
+        _flush(*files, sys.stdout, sys.stderr)
     finally:
         os._exit(status)
 
 
-def _flush() -> None:
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        stream.flush()
+def _flush(*files: IO[Any] | None) -> None:
+    for file in filter(None, files):
+        with contextlib.suppress(OSError, ValueError):
+            file.flush()
 
 
 def main(run: Callable[[Sequence[str]], None] = run_module) -> None:

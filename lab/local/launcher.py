@@ -51,7 +51,9 @@ def takes_small_steps(job: Job) -> bool:
     """Whether waking a second thread would cost the server more than the thread saves."""
     path = job.labels.path if job.labels else None
     few_rows = bool(path and path.is_file() and path.stat().st_size < _SMALL_TABLE_BYTES)
-    return few_rows and (job.train.batch_size or 0) <= _SMALL_BATCH
+    # The filter's layouts magnify rounding, which depends on the count of threads.
+    filtered = any(defense.name == "securesplit" for defense in job.defenses)
+    return few_rows and (job.train.batch_size or 0) <= _SMALL_BATCH and not filtered
 
 
 def with_threads(threads: int) -> dict[str, str]:

@@ -65,6 +65,7 @@ raise_threads(os.environ)
 threads = {one["num_threads"] for one in threadpoolctl.threadpool_info()}
 facts = [os.getcwd(), os.environ["WORD"], os.getsid(0), os.getppid(), *threads]
 print(json.dumps([facts, numpy.random.rand()]), file=sys.stderr)
+(log := open("left-open", "w")).write("kept")
 sys.exit(int(input()))
 """
 
@@ -86,6 +87,6 @@ def test_a_forked_process_is_the_callers_child_and_shares_no_setting(tmp_path, c
                 draws.add(draw)
                 child.kill() if status < 0 else os.write(child.stdin.fileno(), b"3\n")
                 assert child.wait(60) == status
-    assert len(draws) == 2
+    assert len(draws) == 2 and (tmp_path / "a" / "left-open").read_text() == "kept"
     with pytest.raises(RunError, match="Could not start a process"):
         launcher.Forked(server, ["python", "-m", "probe"], base)
