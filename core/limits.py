@@ -27,6 +27,8 @@ ACTIVATIONS = 2**28
 EVALUATION_ROWS = 10_000
 # A request gets recovery.step_seconds for each so many scores, since fitting takes longer.
 SCORES_A_STEP = 20_000
+# And for each so many of the run's rows, if it has the party go through its whole table.
+ROWS_A_STEP = 100_000
 EPOCHS = 100_000
 SECONDS = 7 * 24 * 3600
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from torch import Tensor
 
+from securesplit.core import limits
 from securesplit.core.config.job import Job
 from securesplit.core.inputs.features import TableFeatures
 from securesplit.core.inputs.tabular import TableEncoder, style_for
@@ -122,6 +123,11 @@ class Cohort:
             noisy = noisy_labels(seed, self.ids, targets, self.strata, epsilon)
             scores = None if amounts is None else scipy.special.ndtri((noisy + 0.5) / self.strata)
             self.shared = Targets(*tensors(noisy, scores))
+
+    @property
+    def patience(self) -> float:
+        """For a request that has a party go through its whole table."""
+        return len(self.ids) / limits.ROWS_A_STEP
 
 
 def strata_count(labels: LabelTable, epsilon: float | None) -> int:

@@ -46,7 +46,7 @@ def conclude(
     trainer.end()
     trained, held_out, test, columns = _last_blocks(trainer)
     excluded, refit = _calibrate(trainer, trained.take(slice(_CALIBRATION_ROWS)), held_out)
-    finished = pool.ask_ready(dict.fromkeys(pool.links, Finish()))
+    finished = pool.ask_ready(dict.fromkeys(pool.links, Finish()), cohort.patience)
     away = (party for party in model.parties if party not in finished)
     absent = tracker.absent(away) | excluded
     # The figures describe the model that is saved, in which these parties have no part.

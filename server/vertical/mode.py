@@ -114,7 +114,8 @@ class VerticalMode:
             self._prove(pool, party, positions)
         # Sorted, so that their order says nothing about the label file's.
         rosters = zip(self.job.party_names, np.sort(cohort.positions[cohort.train].T), strict=True)
-        pool.ask_ready({party: Roster(rows[rows >= 0]) for party, rows in rosters})
+        requests = {party: Roster(rows[rows >= 0]) for party, rows in rosters}
+        pool.ask_ready(requests, cohort.patience)
         return trainer
 
     def _choose(self, pool: PartyPool) -> ChosenRows:

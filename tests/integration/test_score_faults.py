@@ -10,7 +10,9 @@ from typer.testing import CliRunner
 from securesplit import InputError
 from securesplit.cli import app
 from securesplit.client.vertical.party import VerticalParty
+from securesplit.core import limits
 from securesplit.proto import messages as m
+from securesplit.server.parties.link import MemoryLink
 
 BANK = {"parties": {"bank": {"path": "bank.csv", "id": "id"}}}
 
@@ -75,3 +77,18 @@ def test_warnings_name_test_rows_of_one_class_and_a_rate_that_ties_rule_out(job,
     rule = {"decision": {"rate": 0.01, "max_influence": 0.01}}
     warnings = " ".join(train(job, tmp_path / "run", BANK | settings | rule)["warnings"])
     assert "test rows are all of one class" in warnings and "decision.rate is 1" in warnings
+
+
+def test_a_long_table_gets_longer_to_be_encoded_and_saved(job, monkeypatch, tmp_path):
+    ask, allowed = MemoryLink.ask, {}
+
+    def noting(link, messages, seconds, size):
+        allowed[type(messages[-1])] = seconds
+        return ask(link, messages, seconds, size)
+
+    monkeypatch.setattr(MemoryLink, "ask", noting)
+    monkeypatch.setattr(limits, "ROWS_A_STEP", 30)
+    result = train(job, tmp_path / "run", BANK | {"recovery.step_seconds": 30})
+    rows = sum(result["rows"][split] for split in ("train", "validation", "test"))
+    assert allowed[m.Roster] == allowed[m.Finish] == pytest.approx(rows)
+    assert allowed[m.Checkpoint] == 30 < rows
