@@ -104,7 +104,10 @@ def copy_of_weights(model: nn.Module) -> dict[str, Tensor]:
 
 def only_kept(blocks: Tensor, keep: Tensor) -> Tensor:
     """Zeros in the place of the other blocks. With none to replace, no copy is made."""
-    return blocks if keep.all() else torch.where(keep.unsqueeze(2), blocks, 0)
+    if not len(others := (~keep).flatten().nonzero()[:, 0]):
+        return blocks
+    # By index, since a mask takes three times as long.
+    return blocks.flatten(0, 1).index_fill(0, others, 0).view(blocks.shape)
 
 
 def merge_blocks(blocks: Tensor, keep: Tensor, how: Merge) -> Tensor:

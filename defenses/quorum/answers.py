@@ -32,11 +32,12 @@ def without_each(batch: Batch, keep: Tensor, top: TopModel) -> tuple[Tensor, Ten
     blocks = only_kept(batch.blocks, keep).transpose(0, 1)
     parts = blocks @ weight[:, :merged].T.unflatten(0, (parties, width))
     absent = weight[:, merged : merged + parties].T.unsqueeze(1)
-    parts = parts.where(keep.T.unsqueeze(2), absent)
+    if not keep.all():
+        parts = parts.where(keep.T.unsqueeze(2), absent)
     total = parts.sum(0, keepdim=True) + bias
     if top.own is not None:
         total = total + top.own(batch.own) @ weight[:, merged + parties :].T
-    views = torch.cat([total, total + (absent - parts)])
+    views = torch.cat([total, (absent - parts).add_(total)])
     for layer in rest:
         views = layer(views)
     return views[0], views[1:].transpose(0, 1)

@@ -71,7 +71,7 @@ class Gaussians:
 
     def from_class(self, points: Tensor, labels: Tensor) -> Tensor:
         """`points` are whitened blocks, here and in `from_every_class`."""
-        return log_length(points - self.means.index_select(1, labels))
+        return log_length(self.means.index_select(1, labels).sub_(points))
 
     def from_every_class(self, points: Tensor) -> Tensor:
         """Parties x rows x classes."""
