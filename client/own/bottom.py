@@ -34,5 +34,5 @@ def own_bottom(
     elif features.canvas:
         front = _Images(features.canvas)
     elif codes := codes_in(preprocessing.get("table", {})):
-        front = Lookup(inputs.shape[1], codes)
+        front = Lookup(inputs.shape[1], codes, seed)
     return OwnModule(builder, inputs, outputs, seed, front)

@@ -19,6 +19,9 @@ from securesplit.core.tasks.decision import Decision
 _CODE_WIDTH = 8
 # Adam's steps have one size, and a category's vector gets few of them.
 _CODE_GAIN = 3
+# Half of a term's vector starts at random. From zero, all texts would first give one block, and
+# Quorum would blame the leap of those with a telling word. The other half learns without noise.
+_TERM_SPREAD = 0.5
 
 
 def choose_device(name: Device) -> torch.device:
@@ -45,15 +48,20 @@ def perceptron(widths: Sequence[int], seed: int) -> nn.Sequential:
 
 class Lookup(nn.Module):
     """Puts a learnt vector in the place of each category's number, and the scaled sum of its terms'
-    vectors in the place of a text. Vectors start at zero, so a category or a term that is rare, or
-    unknown (number 0), says little or nothing."""
+    vectors in the place of a text. A category's starts at zero, so one that is rare, or unknown
+    (number 0), says little or nothing."""
 
-    def __init__(self, inputs: int, codes: Mapping[int | range, int]) -> None:
+    def __init__(self, inputs: int, codes: Mapping[int | range, int], seed: int) -> None:
         super().__init__()
         coded = {n for one in codes for n in (one if isinstance(one, range) else [one])}
         self._plain = [n for n in range(inputs) if n not in coded]
         self._coded = list(codes)
         self.vectors = nn.ParameterList(torch.zeros(1 + n, _CODE_WIDTH) for n in codes.values())
+        random = generator(seed, "terms")
+        for slots, table in zip(codes, self.vectors, strict=True):
+            if isinstance(slots, range):
+                half = table.detach()[1:, : _CODE_WIDTH // 2]
+                half.copy_(torch.from_numpy(random.normal(0, _TERM_SPREAD, half.shape)))
         self.outputs = len(self._plain) + _CODE_WIDTH * len(codes)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -80,7 +88,7 @@ def bottom_model(
     """`codes` is what `codes_in` gives."""
     if not codes:
         return perceptron([inputs, *hidden, embedding], seed)
-    lookup = Lookup(inputs, codes)
+    lookup = Lookup(inputs, codes, seed)
     return nn.Sequential(lookup, *perceptron([lookup.outputs, *hidden, embedding], seed))
 
 

@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 
+import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 from support import ROOT, read_csv, write_csv
@@ -123,6 +124,24 @@ def test_the_label_holder_learns_from_its_own_text_and_so_do_the_baselines(files
     result = train(files, tmp_path / "run", "network", desk, labels, baselines=True)
     figures = [result["alone"], *map(result["baselines"].get, ("pooled", "scores"))]
     assert min(one["auc"] for one in figures) > 0.75
+
+
+def test_quorum_does_not_blame_a_network_for_learning_a_telling_phrase(tmp_path):
+    random = np.random.default_rng(1)
+    classes = random.integers(3, size=1200)
+    telling = (classes == 1) & (random.random(1200) < 0.5)
+    rows = [(n, "card was stolen" * one, f"desk {n % 9}") for n, one in enumerate(telling.tolist())]
+    notes = write_csv(tmp_path / "desk.csv", ["id", "note", "from"], rows)
+    labels = write_csv(tmp_path / "labels.csv", ["id", "y"], enumerate(classes))
+    job = {
+        "labels": {"path": labels, "id": "id", "column": "y"},
+        "parties": {"desk": {"path": notes, "id": "id", "text": ["note", "from"]}},
+        "train": {"epochs": 3},
+        "matching": "plain",
+        "defenses": ["quorum"],
+    }
+    result = securesplit.run(job, tmp_path / "run", in_process=True, quiet=True)
+    assert result["accuracy"] > 0.42 and not result["blamed"]
 
 
 def test_images_make_a_network_of_patches_the_default():
