@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from securesplit.cli import flags
 from securesplit.cli.flags import LogFormat
@@ -32,6 +32,7 @@ CONNECT_SECONDS = Option(min=0, max=limits.SECONDS, help="How long to wait for t
 
 @dataclass
 class PartyFlags:
+    context: Context
     out: flags.Out
     data: Annotated[
         Path | None, Option(metavar="FILE", help="This party's table, or its folder of images.")
@@ -60,10 +61,7 @@ class PartyFlags:
         str, Option(metavar="HOST:PORT", help="The server to dial; commas between replicas.")
     ] = ""
     name: Annotated[str, Option(help="This party's name in the job.")] = ""
-    id_column: Annotated[
-        str | None,
-        Option("--id", metavar="COL", help=flags.ID_HELP, show_default="id"),
-    ] = None
+    id_column: flags.IdColumn = "id"
     normalize: flags.Normalize = None
     no_id_shapes: Annotated[
         bool, Option("--no-id-shapes", help="Never tell the server what the ids look like.")
@@ -149,6 +147,7 @@ def party_keys(given: PartyFlags) -> "PartyConfig":
     from securesplit.core.config.read_options import ReadOptions
 
     read = ReadOptions.from_flags(given.read or []).model_dump(exclude_unset=True)
+    source = given.context.get_parameter_source("id_column")
     keys = {
         "path": given.data,
         "database": given.database,
@@ -156,7 +155,7 @@ def party_keys(given: PartyFlags) -> "PartyConfig":
         "query_seconds": given.query_seconds,
         "password_env": given.password_env,
         "password_file": given.password_file,
-        "id": given.id_column,
+        "id": given.id_column if source and source.name != "DEFAULT" else None,
         "normalize": given.normalize,
         "id_shapes": False if given.no_id_shapes else None,
         "match_cache": given.match_cache,
