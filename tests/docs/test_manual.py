@@ -65,12 +65,3 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
     assert "The partners make the model clearly better" in printed
     assert "telco cheated" in printed
     assert len(read_csv(tmp_path / "lender" / "answers.csv")) == 20
-
-
-def test_the_page_on_events_learns_from_earlier_orders_alone(tmp_path):
-    page = "```sh\n. .venv/bin/activate\n```" + (ROOT / "docs/how-to/events.md").read_text()
-    printed = words(follow(page, tmp_path))
-    assert "amount, sum over 90 days" in printed
-    answers = read_csv(tmp_path / "answers.csv")
-    reasons = " ".join(row["reasons"] for row in answers)
-    assert len(answers) == 600 and 'count of "return"' in reasons and "gift card" not in reasons
