@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from support import background, free_address, write_lender
 from support.releases import unpacked
 
-RELEASE, ROWS, SHORT_RUNS, LONG_RUNS = "ab10618", 600, 3, 2
+RELEASE, ROWS = "ab10618", 600
 _WARM_UP = """
 import time
 from securesplit.defenses.{}projection import warm_up
@@ -53,12 +53,12 @@ def against_the_release(bench: Bench) -> None:
 
     # It also has the system read every library once.
     _timed(now, ("run", scores), bench.folder())
-    compare(SHORT_RUNS, ("run", network), network=("run", network), scores=("run", scores))
-    compare(LONG_RUNS, ("run", default), default=("run", default))
+    compare(3, ("run", network), network=("run", network), scores=("run", scores))
+    compare(2, ("run", default), default=("run", default))
     cold, warm = (float(_python(now, "-c", _WARM_UP.format("securesplit."))) for _ in range(2))
     print(f"the filter's warm-up: first {cold:.3g} s, second {warm:.3g} s, {warm / cold:.2g}x")
     _python(then, "-c", _WARM_UP.format(""))
-    compare(LONG_RUNS, ("demo",), demo=("demo",))
+    compare(1, ("demo",), demo=("demo",))
     _idle_partner(scores, bench.folder())
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -35,10 +36,7 @@ class Images:
 
 def load_images(dataset: DatasetConfig) -> Images:
     if dataset.name == "digits":
-        from sklearn.datasets import load_digits
-
-        digits = load_digits()
-        return Images(digits.images.astype(np.uint8)[..., None], list(map(str, digits.target)), 0)
+        return _digits()
     if dataset.root is None:
         raise InputError(f"The dataset '{dataset.name}' needs a folder. Set dataset.root.")
     if dataset.name == "folder":
@@ -54,6 +52,13 @@ def load_images(dataset: DatasetConfig) -> Images:
             "the folder that holds train/."
         )
     return _from_torchvision(dataset.name, dataset.root)
+
+
+def _digits() -> Images:
+    """From scikit-learn's file, since importing it for `load_digits` takes over a second."""
+    path = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    rows = np.loadtxt(str(path), np.uint8, delimiter=",")
+    return Images(rows[:, :-1].reshape(-1, 8, 8, 1).copy(), list(map(str, rows[:, -1].tolist())), 0)
 
 
 def _from_torchvision(name: str, root: Path) -> Images:
