@@ -6,7 +6,8 @@ from score_runs import deployed, generated
 
 from securesplit.lab.local.process import SERVER
 
-SIZES, COLUMNS = (500_000, 5_000_000), 50
+SIZES, COLUMNS = (500_000, 5_000_000), 60
+PROJECTED = 100_000_000
 
 
 def by_rows(bench: Bench) -> None:
@@ -23,3 +24,9 @@ def by_rows(bench: Bench) -> None:
     small, large = costs
     print(f"{large.whole / small.whole:.1f}x the processor time, ", end="")
     print(f"{large.clock / small.clock:.1f}x on the clock")
+    times = PROJECTED / SIZES[1]
+    for side, seconds in ((SERVER, large.server), ("p0", large.whole - large.server)):
+        print(
+            f"at these rates {PROJECTED:,} rows would take {side} {times * seconds / 60:.0f} "
+            f"minutes of processor and {times * large.peaks[side] / 1e9:.0f} GB"
+        )
