@@ -45,7 +45,15 @@ def refit(
                 dict.fromkeys(("decision.threshold", "decision.rate", "decision.costs")) | changes
             )
         stored = earlier.job.model_dump(mode="json") | {"model": {"kind": "scores"}}
+        # The folder may be someone else's, so it chooses neither a host nor a password to send it.
+        stored["labels"] |= {"password_env": None, "password_file": None}
         checked = load_job(job or stored, changes)
+        assert checked.labels
+        if checked.labels.may_dial and not (job or {"labels.database", "labels.path"} & {*changes}):
+            raise InputError(
+                f"The run took its labels from {checked.labels}, which is not read unless "
+                "you name it. Give the job with --job."
+            )
         for name in without or ():
             if name not in checked.parties:
                 raise InputError(f"There is no party '{name}'. {suggest(name, checked.parties)}")

@@ -60,7 +60,7 @@ class LiveParty(VerticalParty):
         if type(hook) is not Hook:
             raise InputError("An attack needs all of its rows. Leave out --live.")
         first = open_table(first_rows(own), settings.id_setting, repeats=bool(own.events))
-        if first.ids != first.spelt_ids():
+        if first.ids != first.written_ids():
             raise InputError(
                 f"A look-up would not find the ids in {own}, which are not in their normal form. "
                 "Normalise them in the query, as with lower(id), or leave out --live."

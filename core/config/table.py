@@ -116,6 +116,15 @@ class TableConfig(Options):
         return bool(self.path or self.database or self.data)
 
     @property
+    def keys_file(self) -> Path | None:
+        """A file of a party's keys, which stands for the table that they name."""
+        return self.path if self.path and self.path.suffix in (".yaml", ".yml") else None
+
+    @property
+    def may_dial(self) -> bool:
+        return bool(self.keys_file or (self.database and not self.sqlite_file))
+
+    @property
     def sqlite_file(self) -> Path | None:
         is_sqlite = self.database and self.database.startswith(_SQLITE)
         return Path(str(self.database).removeprefix(_SQLITE)) if is_sqlite else None

@@ -48,10 +48,6 @@ class PartyKey:
     def __init__(self, cache: MatchCache | None = None) -> None:
         self._cache = cache or MatchCache()
 
-    def tags(self, ids: Sequence[str]) -> Rows:
-        """One tag for each id, in the order given, which the server will see."""
-        return derive("tag", self.outputs(ids))
-
     def outputs(self, ids: Sequence[str]) -> Rows:
         def work(digests: Rows) -> list[bytes]:
             return _multiply(repeat(self._cache.secret), _to_curve(_split(digests)))
@@ -122,10 +118,6 @@ class Query:
         if len(answer) != len(self.points):
             raise ProtocolError(f"{len(self.points)} points were sent, {len(answer)} came back.")
         return answer
-
-    def positions(self, answer: Rows, catalog: Catalog) -> NDArray[np.int64]:
-        """Where each id is in the catalog, or -1."""
-        return catalog.find(derive("tag", self.outputs(answer)))
 
     def outputs(self, answer: Rows, party: str = "") -> Rows:
         """`party` is whose answer it is, for the cache."""

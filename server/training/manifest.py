@@ -33,11 +33,15 @@ class RunManifest(Manifest, Generic[C]):
     seed: int
     labels: str
     """A digest of the label file."""
+    times: str = ""
+    """A digest of the rows' times, as partners get them."""
     cohort: C | None = None
     """The mode's record of the run's rows, once they are chosen."""
 
     @classmethod
-    def open(cls, run: Path, job: Job, labels: LabelTable | None, seed: int | None) -> Self:
+    def open(
+        cls, run: Path, job: Job, labels: LabelTable | None, seed: int | None, times: str = ""
+    ) -> Self:
         """The one stored in `run`, or a new one if there is none."""
         digest, folder = _digest(job, labels) if labels else "", RunFolder(run)
         settings = job.model_dump(mode="json")
@@ -47,10 +51,12 @@ class RunManifest(Manifest, Generic[C]):
                     name = path.relative_to(run)
                     raise InputError(f"{run} holds {name} but no run to resume. Change --out.")
             seed = fresh_seed() if seed is None else seed
-            return cls(job=settings, run_id=secrets.token_hex(8), seed=seed, labels=digest)
+            return cls(
+                job=settings, run_id=secrets.token_hex(8), seed=seed, labels=digest, times=times
+            )
         then, now = _essentials(Job.parse(stored.job, str(run))), _essentials(job)
         changed = [f"'{key}' in the job" for key in now if then[key] != now[key]]
-        changed += ["the label file"] if stored.labels != digest else []
+        changed += ["the label file"] if (stored.labels, stored.times) != (digest, times) else []
         if changed:
             raise InputError(
                 f"Since the run in {run} began, {' and '.join(changed)} changed. Resume with what "

@@ -39,8 +39,8 @@ class EarlierRun:
         """Those whose scores can be used again."""
         self._asked: dict[str, Rows] = {}
 
-    def require_alike(self, job: Job, digest: str) -> None:
-        """`job` is settled, and `digest` is that of its label file."""
+    def require_alike(self, job: Job, new: RunManifest[ChosenRows]) -> None:
+        """`job` is settled."""
         assert job.labels and self.job.labels
         fixed = ("train", "privacy")
         changed = [
@@ -50,7 +50,8 @@ class EarlierRun:
         changed += ["labels.normalize"] * (job.id_rules != self.job.id_rules)
         changed += ["the read option ids"] * (job.labels.read.ids != self.job.labels.read.ids)
         changed += ["model.kind"] * (not job.scores)
-        changed += ["the label file"] * (digest != self.manifest.labels)
+        changed += ["the label file"] * (new.labels != self.manifest.labels)
+        changed += ["the times in labels.time"] * (self.manifest.times not in ("", new.times))
         if changed:
             raise InputError(
                 f"Since the run in {self.folder}, {' and '.join(changed)} changed, so its scores "

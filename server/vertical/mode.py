@@ -1,5 +1,6 @@
 """How a vertical run begins and ends."""
 
+import hashlib
 import logging
 from functools import partial
 from pathlib import Path
@@ -60,7 +61,8 @@ class VerticalMode:
         self._times = row_times(job.labels, labels.table, labels.targets >= 0)
         self.job = job = settled(job, labels)
         check_test_column(labels, job.train)
-        self.manifest = RunManifest[ChosenRows].open(run, job, labels, seed)
+        times = "" if self._times is None else hashlib.sha256(self._times.tobytes()).hexdigest()
+        self.manifest = RunManifest[ChosenRows].open(run, job, labels, seed, times)
         self._earlier, self._kept = earlier, earlier.kept(job) if earlier else ()
         if (begun := self.manifest.cohort) and begun.replayed != self._kept:
             fix = "`server --resume` with the same --refit" if begun.replayed else "no --refit"
@@ -69,7 +71,7 @@ class VerticalMode:
                 f"with {fix}, or start again in another folder."
             )
         if earlier:
-            earlier.require_alike(job, self.manifest.labels)
+            earlier.require_alike(job, self.manifest)
             self.manifest.run_id, self.manifest.seed = (
                 earlier.manifest.run_id,
                 earlier.manifest.seed,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support import write_lender
+from support.matching import positions_of
 
 import securesplit
 from securesplit.client.consent import Consent, ConsentError
@@ -125,7 +126,7 @@ def matched(party):
     (catalog := Catalog()).extend(party.handle(m.ListIds(0)).tags)
     query = Query([f"c{number:04}" for number in range(40)])
     answer = party.handle(m.Match(query.points)).points
-    positions = query.positions(answer, catalog)
+    positions = positions_of(query, answer, catalog)
     return positions, proofs(query.outputs(answer)), np.setdiff1d(np.arange(100), positions)
 
 

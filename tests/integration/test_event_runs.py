@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support import read_csv, write_csv
+from support.matching import positions_of
 
 import securesplit
 from securesplit.client.consent import Consent, ConsentError, describe
@@ -137,6 +138,9 @@ def test_a_refit_adds_times_and_a_partner_to_a_model_that_is_warned_of_having_no
     assert partial and partial == [row["id"] for row in rows if row["id"] in IDS[:20]]
     warned = [one for one in read_result(tmp_path / "second")["warnings"] if "labels.time" in one]
     assert len(warned) == 1 and warned[0].startswith("telco holds events")
+    coarser, second = job.updated("labels", time_unit="month"), EarlierRun(tmp_path / "second")
+    with pytest.raises(InputError, match=r"the times in labels\.time changed"):
+        train_in_process(coarser, tmp_path / "third", {}, earlier=second)
 
 
 def greeted(folder, cap=None, **changes):
@@ -159,7 +163,7 @@ def test_a_server_gets_one_cut_off_for_each_row_that_it_has_matched(tmp_path):
     assert "one time for each matched row, to the second" in preview
     (catalog := Catalog()).extend(party.handle(m.ListIds(0)).tags)
     answer = party.handle(m.Match((query := Query(IDS[100:])).points)).points
-    matched = query.positions(answer, catalog)
+    matched = positions_of(query, answer, catalog)
     party.handle(m.Prove(proofs(query.outputs(answer))))
     with pytest.raises(ProtocolError, match="before any cut-offs"):
         party.handle(m.Roster(matched))

@@ -2,16 +2,19 @@
 
 import json
 import math
+import shutil
 
 import numpy as np
 import pytest
-from support import read_csv, write_csv
+from support import free_address, read_csv, write_csv
 from support.scoring import NETWORK, files_of, train, write_applicants
 from typer.testing import CliRunner
 
 import securesplit
 from securesplit import InputError
 from securesplit.cli import app
+from securesplit.server.training.manifest import RunManifest
+from securesplit.server.vertical.cohort import ChosenRows
 
 PRICE, GRADE = {"labels.column": "price"}, {"labels.column": "grade"}
 
@@ -151,6 +154,16 @@ def test_settings_that_do_not_fit_the_labels_are_refused(job, settings, words, t
 
 def refit(*arguments):
     return CliRunner().invoke(app, ["refit", *map(str, arguments)])
+
+
+def test_a_refit_dials_no_database_that_only_the_folder_names(job, runs, tmp_path):
+    first = shutil.copytree(job.with_name("default"), tmp_path / "handed-over")
+    manifest = RunManifest[ChosenRows].load(first)
+    where = {"database": f"postgresql://{free_address()}/x", "query": "select 1", "path": None}
+    manifest.job["labels"] |= where | {"password_env": "HOME"}
+    manifest.save(first)
+    refused = refit(first, "--out", tmp_path / "less", "--without", "telco")
+    assert refused.exit_code == 2 and "not read unless you name it" in refused.stderr
 
 
 def test_a_refit_drops_or_adds_a_party_and_equals_a_fresh_run(job, runs, tmp_path):

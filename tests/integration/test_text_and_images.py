@@ -67,7 +67,7 @@ def test_a_network_learns_from_images_beside_a_table(follow, files):
 def test_an_encoder_from_the_model_hub_learns_from_the_images(follow, files):
     try:
         hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    except OSError as error:
+    except Exception as error:
         pytest.skip(f"the model hub cannot be reached: {error}")
     follow("A pretrained encoder")
     assert read_result(files / "pretrained")["worth"]["desk"]["auc"] > 0.62

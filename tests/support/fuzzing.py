@@ -30,6 +30,7 @@ from securesplit.server.parties.id_index import find_ids
 from securesplit.server.parties.pool import PartyPool
 from securesplit.server.rpc.grpc_link import GrpcLink
 from securesplit.server.stopping import StopRequest
+from support.matching import tags_of
 
 IDS = [f"c{number}" for number in range(6)]
 WIDTH = 2
@@ -151,7 +152,7 @@ class _PartyOnTheWire:
                 total = pick.number(0, 2**32 - 1) if rarely(pick) else len(ids)
                 if self.plain != rarely(pick):
                     return m.IdList(total, ids=tuple(ids))
-                return m.IdList(total, tags=self.key.tags(ids))
+                return m.IdList(total, tags=tags_of(self.key, ids))
             case m.Match(points):
                 return m.Matched(self.key.answer(points)[rarely(pick) :])
             case m.Embed(ticket, rows):

@@ -269,7 +269,9 @@ def test_a_password_is_nowhere(site, live, monkeypatch):
     assert failed.returncode == 2 and "password authentication failed" in failed.stderr
     secret.write_text(f"{PASSWORD}\n")
     assert open_table(keys("select 1 as id", password_env=None, password_file=secret)).ids == ["1"]
-    stored = {path: path.read_bytes() for path in site.folder.rglob("*") if path.is_file()}
+    # A serving server keeps writing and renaming a partial file.
+    files = [path for path in site.folder.rglob("*") if path.suffix != ".partial"]
+    stored = {path: path.read_bytes() for path in files if path.is_file()}
     everything = b"".join([*stored.values(), (said + failed.stdout + failed.stderr).encode()])
     assert b"CRM_PASSWORD" in everything
     assert b"horse" not in everything and WRONG.encode() not in everything

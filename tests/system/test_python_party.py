@@ -74,6 +74,7 @@ class Balances(torch.utils.data.Dataset):
 
 def test_parties_train_and_serve_from_a_notebook(tmp_path, start):
     job, rows = lender(tmp_path), read_csv(tmp_path / "bank.csv")
+    torch.manual_seed(0)
     layers = nn.Embedding(10, 4), nn.Flatten(), nn.BatchNorm1d(24), nn.Dropout(0.1)
     net = nn.Sequential(*layers, nn.Linear(24, 8))
     untrained = copy.deepcopy(net)
@@ -82,7 +83,7 @@ def test_parties_train_and_serve_from_a_notebook(tmp_path, start):
 
         def party(name, data, **more):
             dialling = {"server": site.address, "identity": site.certificates / "parties" / name}
-            more = {"allow_plain_ids": True, "exposure": False, "quiet": True} | more
+            more = {"allow_plain_ids": True, "exposure": False, "quiet": True, "seed": 1} | more
             return securesplit.Party(data, name=name, out=tmp_path / name, **dialling, **more)
 
         ids = [row["customer"] for row in rows]
@@ -104,7 +105,7 @@ def test_parties_train_and_serve_from_a_notebook(tmp_path, start):
 
         asyncio.run(cell())
         result = server.result(200)
-    assert result["worth"]["bank"]["auc"] > 0.02
+    assert result["worth"]["telco"]["auc"] > result["alone"]["auc"] + 0.02
     assert not net[0].weight.equal(untrained[0].weight)
 
     keys = ("--identity", site.certificates / "server", "--set", "matching=plain")

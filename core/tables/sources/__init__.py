@@ -10,9 +10,9 @@ from securesplit.core.tables.sources.queries import Query
 
 
 def source_of(config: TableConfig) -> Source:
-    if config.path and config.path.suffix in (".yaml", ".yml"):
+    if config.keys_file:
         # So every command that takes a table's file takes a party's keys too.
-        config = load_party(config.path, {})
+        config = load_party(config.keys_file, {})
     if config.database:
         return Query(config)
     if isinstance(config.data, Source):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sqlite3
+import threading
 from collections.abc import Iterator
 
 from securesplit.core.tables.sources.databases import (
@@ -26,11 +27,13 @@ class Sqlite(Database):
         tests = (f"{quoted(name)} IN (SELECT value FROM json_each(?))" for name in wanted)
         # A column without a type may hold 7 or '7', and those differ.
         values = [json.dumps([*one, *map(int, filter(is_whole, one))]) for one in wanted.values()]
+        late = threading.Event()
         try:
             with (
                 contextlib.closing(sqlite3.connect(address, seconds, uri=True)) as connection,
-                self._deadline(seconds, connection.interrupt),
+                self._deadline(seconds, late.set),
             ):
+                connection.set_progress_handler(late.is_set, 10_000)
                 where = f" WHERE {' AND '.join(tests)}" if wanted else ""
                 cursor = connection.execute(self._select + where, values)
                 header = [name for name, *_ in cursor.description]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.matching import positions_of, tags_of
 
 from securesplit.core.crypto import matching
 from securesplit.core.crypto.cache import MatchCache
@@ -15,8 +16,8 @@ from securesplit.core.errors import InputError
 def matched(folder, held, wanted):
     party, server = MatchCache(folder / "party"), MatchCache(folder / "server")
     key, query, catalog = PartyKey(party), Query(wanted, server), Catalog()
-    catalog.extend(key.tags(held))
-    found = query.positions(key.answer(query.points), catalog)
+    catalog.extend(tags_of(key, held))
+    found = positions_of(query, key.answer(query.points), catalog)
     party.save()
     server.save()
     return found.tolist()
@@ -56,8 +57,8 @@ def test_only_new_ids_are_multiplied_and_one_that_has_gone_is_forgotten(tmp_path
 
 
 def test_without_a_cache_no_tag_repeats(tmp_path):
-    assert not np.array_equal(PartyKey().tags(["a"]), PartyKey().tags(["a"]))
-    assert np.array_equal(*(PartyKey(MatchCache(tmp_path)).tags(["a"]) for _ in range(2)))
+    assert not np.array_equal(tags_of(PartyKey(), ["a"]), tags_of(PartyKey(), ["a"]))
+    assert np.array_equal(*(tags_of(PartyKey(MatchCache(tmp_path)), ["a"]) for _ in range(2)))
     assert (tmp_path / "secret.json").stat().st_mode & 0o077 == 0
 
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from nacl import bindings
+from support.matching import positions_of, tags_of
 
 from securesplit.core.crypto import matching
 from securesplit.core.crypto.cache import MatchCache
@@ -19,7 +20,7 @@ ORDER_EIGHT = 325606250916557431795983626356110631294008115727848805560023387167
 def catalog_of(key, ids, piece=3):
     catalog = Catalog()
     for start in range(0, len(ids), piece):
-        catalog.extend(key.tags(ids[start : start + piece]))
+        catalog.extend(tags_of(key, ids[start : start + piece]))
     return catalog
 
 
@@ -46,7 +47,7 @@ def test_one_query_gives_every_party_s_plain_join(parties, wanted):
     for held in parties:
         key = PartyKey()
         catalog = catalog_of(key, held)
-        found = query.positions(key.answer(query.points), catalog)
+        found = positions_of(query, key.answer(query.points), catalog)
         assert len(catalog) == len(held)
         assert found.dtype == np.int64
         assert found.tolist() == join(held, wanted)
@@ -58,7 +59,7 @@ def test_threads_and_pieces_keep_the_order(monkeypatch):
     held, wanted = [str(n) for n in range(0, 300, 2)], [str(n) for n in range(300, 0, -3)]
     key, query = PartyKey(), Query(wanted)
     answer = np.concatenate([key.answer(piece) for piece in np.array_split(query.points, 3)])
-    assert query.positions(answer, catalog_of(key, held, 64)).tolist() == join(held, wanted)
+    assert positions_of(query, answer, catalog_of(key, held, 64)).tolist() == join(held, wanted)
 
 
 def test_a_catalog_grows_after_a_lookup_and_tells_near_tags_apart():
@@ -80,7 +81,7 @@ def test_a_tag_is_what_the_docs_specify(text, secret):
     keyed = bindings.crypto_scalarmult(secret, u.to_bytes(32, "little"))
     key = PartyKey(MatchCache(secret=secret))
     expected = hashlib.sha256(b"securesplit/match/1/tag\0" + digest + keyed).digest()
-    assert key.tags([text]).tobytes() == expected
+    assert tags_of(key, [text]).tobytes() == expected
 
 
 def test_a_dictionary_search_finds_hashed_ids_but_nothing_in_the_exchange():
@@ -95,7 +96,7 @@ def test_a_dictionary_search_finds_hashed_ids_but_nothing_in_the_exchange():
         digests,
         points,
         [hashlib.sha256(b"securesplit/match/1/tag\0" + one).digest() for one in outputs],
-        matching._split(PartyKey().tags(dictionary)),
+        matching._split(tags_of(PartyKey(), dictionary)),
         matching._split(own.points),
     ]
 
@@ -104,7 +105,7 @@ def test_a_dictionary_search_finds_hashed_ids_but_nothing_in_the_exchange():
         return {text for text, value in pairs if value in capture}
 
     key, query = PartyKey(), Query(wanted)
-    exchange = np.concatenate([key.tags(held), query.points, key.answer(query.points)])
+    exchange = np.concatenate([tags_of(key, held), query.points, key.answer(query.points)])
     assert search(b"".join(hashlib.sha256(text.encode()).digest() for text in held)) == set(held)
     assert search(exchange.tobytes()) == set()
 
@@ -123,7 +124,7 @@ def test_no_point_shows_a_bit_by_lying_on_the_twist():
 def test_a_party_cannot_pass_one_id_off_as_others():
     key, query = PartyKey(), Query(["known", "unknown", "another"])
     repeated = key.answer(query.points[[0, 0, 0]])
-    assert query.positions(repeated, catalog_of(key, ["known"])).tolist() == [0, -1, -1]
+    assert positions_of(query, repeated, catalog_of(key, ["known"])).tolist() == [0, -1, -1]
 
 
 @pytest.mark.parametrize(
@@ -135,16 +136,16 @@ def test_bad_points_are_refused_on_both_sides(bad):
     with pytest.raises(ProtocolError):
         PartyKey().answer(bad)
     with pytest.raises(ProtocolError):
-        Query(["a"]).positions(bad, Catalog())
+        positions_of(Query(["a"]), bad, Catalog())
 
 
 def test_bad_catalogs_and_short_answers_are_refused():
     key, query = PartyKey(), Query(["a", "b"])
     answer = key.answer(query.points)
     with pytest.raises(ProtocolError, match="twice"):
-        query.positions(answer, catalog_of(key, ["x", "a", "b", "x"]))
+        positions_of(query, answer, catalog_of(key, ["x", "a", "b", "x"]))
     with pytest.raises(ProtocolError, match="2 points were sent, 1 came back"):
-        query.positions(answer[:1], Catalog())
+        positions_of(query, answer[:1], Catalog())
     with pytest.raises(ProtocolError, match="tags"):
         Catalog().extend(np.ones((2, 16), np.uint8))
 
