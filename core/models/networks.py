@@ -21,7 +21,8 @@ _CODE_WIDTH = 8
 _CODE_GAIN = 3
 # Half of a term's vector starts at random. From zero, all texts would first give one block, and
 # Quorum would blame the leap of those with a telling word. The other half learns without noise.
-_TERM_SPREAD = 0.5
+# In a long text one word counts for little, and the noise would drown what noisy labels teach.
+_TERM_SPREAD, _SHORT_TEXT = 0.5, 32
 
 
 def choose_device(name: Device) -> torch.device:
@@ -61,7 +62,8 @@ class Lookup(nn.Module):
         for slots, table in zip(codes, self.vectors, strict=True):
             if isinstance(slots, range):
                 half = table.detach()[1:, : _CODE_WIDTH // 2]
-                half.copy_(torch.from_numpy(random.normal(0, _TERM_SPREAD, half.shape)))
+                spread = _TERM_SPREAD * min(1, _SHORT_TEXT / len(slots))
+                half.copy_(torch.from_numpy(random.normal(0, spread, half.shape)))
         self.outputs = len(self._plain) + _CODE_WIDTH * len(codes)
 
     def forward(self, inputs: Tensor) -> Tensor:
