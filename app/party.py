@@ -24,9 +24,10 @@ from securesplit.client.vertical.exposure import audit_after_training
 from securesplit.client.vertical.model import FinishedParty
 from securesplit.client.vertical.party import VerticalParty
 from securesplit.core import limits
-from securesplit.core.config.job import Device, PartyConfig
+from securesplit.core.config.job import Device
 from securesplit.core.config.loader import load_party
 from securesplit.core.config.model_names import Builder
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.errors import InputError, SecureSplitError
 from securesplit.core.frames import is_frame
 from securesplit.core.ids.keys import GivenId

@@ -14,7 +14,7 @@ import securesplit
 from securesplit.client.hook import Hook
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.party import VerticalParty
-from securesplit.core.config.job import PartyConfig
+from securesplit.core.config.sides import PartyConfig
 from securesplit.defenses import Batch
 from securesplit.server.model import ServerModel
 from securesplit.server.records.rows import load_test_batch, read_rows

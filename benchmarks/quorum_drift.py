@@ -11,7 +11,7 @@ from torch import Tensor
 
 import securesplit
 from securesplit.attacks import Attack
-from securesplit.core.config.job import PartyConfig
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.inputs.features import read_features
 from securesplit.core.options import Options
 

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from securesplit.core.config.job import Mode, PartyConfig
+from securesplit.core.config.job import Mode
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.config.table import TableConfig
 from securesplit.core.storage.manifests import Manifest
 

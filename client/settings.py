@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from securesplit.client.consent import SHAPES_DISCLOSURE, Consent, describe
 from securesplit.client.folder import Design, Finished, Source
-from securesplit.core.config.job import Device, Mode, PartyConfig
+from securesplit.core.config.job import Device, Mode
 from securesplit.core.config.model_names import Given
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.errors import InputError
 from securesplit.core.files import append_line
 from securesplit.core.inputs.features import Features, read_features

@@ -1,4 +1,4 @@
-"""A score model on ten times the rows. Ids are matched in plain text; million_ids.py times the
+"""A score model on ten times the rows. Ids are matched in plain text; matching.py times the
 private way."""
 
 from bench import Bench

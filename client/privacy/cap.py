@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from securesplit.client.privacy.attackers import recoverable
 from securesplit.client.privacy.truth import Truth
-from securesplit.core.config.job import EVERY_COLUMN
+from securesplit.core.config.sides import EVERY_COLUMN
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.features import EventFeatures, Features, TableFeatures
 from securesplit.core.tables.events.measures import is_measure_of

@@ -17,7 +17,7 @@ from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.model import PartyModel
 from securesplit.client.vertical.party import VerticalParty
 from securesplit.core import limits
-from securesplit.core.config.job import PartyConfig
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.errors import InputError, ProtocolError
 from securesplit.core.ids.keys import as_text, parts_of
 from securesplit.core.inputs.features import EventFeatures, Features, TableFeatures, read_features

@@ -9,17 +9,15 @@ from pydantic import ConfigDict, Field, TypeAdapter, field_validator, model_vali
 
 from securesplit.core import limits
 from securesplit.core.config.decision import DecisionConfig, PrivacyConfig
-from securesplit.core.config.events import EventsConfig, TimeUnit, Zone
-from securesplit.core.config.formats import NEWEST, PIXELS_SUFFIX, with_defaults
-from securesplit.core.config.model_names import ModelName, anchored, checked_name
+from securesplit.core.config.formats import NEWEST, with_defaults
+from securesplit.core.config.model_names import checked_name
 from securesplit.core.config.read_options import Words
-from securesplit.core.config.table import IdColumns, TableConfig, id_names
+from securesplit.core.config.sides import LabelsConfig, PartyConfig, truth_as_text
 from securesplit.core.ids.rules import checked_rules
 from securesplit.core.options import Options
 
 Mode = Literal["vertical", "splitfed", "u-shaped"]
 ModelKind = Literal["network", "scores"]
-Task = Literal["classification", "regression"]
 Merge = Literal["concat", "mean", "max", "min", "median"]
 Device = Literal["cpu", "cuda", "auto"]
 Matching = Literal["private", "plain"]
@@ -32,8 +30,6 @@ Seconds = Annotated[float, Field(gt=0, le=limits.SECONDS)]
 # What `predict --data NAME=FILE` calls the label holder's own columns.
 LABEL_HOLDER = "labels"
 FED_SERVER = "fed-server"
-# Among the caps on exposure, the columns that are not named.
-EVERY_COLUMN = "*"
 NO_SERVING = (
     "Only a vertical model is served. In the other modes each client holds the whole model: use "
     "`securesplit predict DIR --data NAME=FILE` on its folder."
@@ -49,85 +45,6 @@ _NETWORK_KEYS = (
     *("train.epochs", "train.max_epochs", "train.patience", "train.batch_size"),
     *("train.learning_rate", "train.wire_bits", "train.participation"),
 )
-
-
-def _as_text(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool) else value
-
-
-class LabelsConfig(TableConfig):
-    id: IdColumns
-    column: str
-    features: tuple[str, ...] = ()
-    task: Task | Literal["auto"] = "classification"
-    positive: str | None = None
-    weight: str | None = None
-    group: Words = ()
-    time: str | None = None
-    time_unit: TimeUnit = "second"
-    time_zone: Zone | None = None
-
-    @field_validator("positive", mode="before")
-    @classmethod
-    def _truth_as_text(cls, value: Any) -> Any:
-        return _as_text(value)
-
-    @model_validator(mode="after")
-    def _features_are_not_the_answer(self) -> Self:
-        for name in {*id_names(self.id), self.column} & set(self.features):
-            raise ValueError(f"'{name}' is the id or the label. Take it out of labels.features.")
-        for name in set(self.text) - set(self.features):
-            raise ValueError(
-                f"the model would not see the text '{name}'. Add it to labels.features."
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _times_have_a_column(self) -> Self:
-        if not self.time and (self.time_zone or self.time_unit != "second"):
-            raise ValueError("time_unit and time_zone are those of a column. Set labels.time.")
-        return self
-
-
-class PartyConfig(TableConfig):
-    label: str | None = None
-    images: str | None = None
-    reasons: bool = True
-    live: bool = False
-    events: EventsConfig | None = None
-    id_shapes: bool = True
-    max_exposure: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field({})
-    model: ModelName | None = None
-
-    def anchored(self, folder: Path, name: str) -> Self:
-        model = {"model": anchored(self.model, folder)} if self.model else {}
-        return super().anchored(folder, name).model_copy(update=model)
-
-    @field_validator("max_exposure", mode="before")
-    @classmethod
-    def _one_cap_for_all(cls, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {str(name): cap for name, cap in value.items()}
-        return {} if value is None else {EVERY_COLUMN: value}
-
-    @model_validator(mode="after")
-    def _images_or_columns(self) -> Self:
-        if self.images and self.text:
-            raise ValueError("a party has images or columns. Give 'text' to a second party.")
-        if self.events and (self.images or self.text):
-            raise ValueError(
-                "events are reduced to numbers and categories. Give 'text' or 'images' to a "
-                "second party, with one row for each id."
-            )
-        return self
-
-    @property
-    def has_images(self) -> bool:
-        return bool(self.images or (self.path and self.path.suffix == PIXELS_SUFFIX))
-
-    def reading(self) -> dict[str, Any]:
-        own = self.model_dump(mode="json", include={"images", "events"}, exclude_none=True)
-        return super().reading() | own
 
 
 class DatasetConfig(Options):
@@ -194,7 +111,7 @@ class TrainConfig(Options):
     @field_validator("test_value", mode="before")
     @classmethod
     def _truth_as_text(cls, value: Any) -> Any:
-        return _as_text(value)
+        return truth_as_text(value)
 
     @model_validator(mode="after")
     def _date_has_a_column(self) -> Self:

@@ -6,8 +6,9 @@ from typing import Any
 
 import yaml
 
-from securesplit.core.config.job import Job, PartyConfig
+from securesplit.core.config.job import Job
 from securesplit.core.config.model_names import anchored
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.errors import InputError
 
 _MAX_BYTES = 2**20

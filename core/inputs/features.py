@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from securesplit.core import limits
 from securesplit.core.config.formats import PIXELS_SUFFIX as PIXELS_SUFFIX
-from securesplit.core.config.job import PartyConfig
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError
 from securesplit.core.ids.rules import normalized

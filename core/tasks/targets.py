@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from securesplit.core.config.job import Task
+from securesplit.core.config.sides import Task
 from securesplit.core.errors import InputError
 from securesplit.core.tables.codes import are_codes
 from securesplit.core.tables.columns import FEW_VALUES, Columns

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from securesplit.core.config.job import DatasetConfig, Job, LabelsConfig, PartyConfig
+from securesplit.core.config.job import DatasetConfig, Job
+from securesplit.core.config.sides import LabelsConfig, PartyConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.features import PIXELS_SUFFIX, write_pixels
 from securesplit.core.inputs.images import Images, load_images

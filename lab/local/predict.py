@@ -20,8 +20,9 @@ from securesplit.client.vertical.checking import checked_party
 from securesplit.client.vertical.model import FinishedParty
 from securesplit.client.vertical.party import VerticalParty
 from securesplit.core import limits
-from securesplit.core.config.job import LABEL_HOLDER, Job, LabelsConfig
+from securesplit.core.config.job import LABEL_HOLDER, Job
 from securesplit.core.config.model_names import Given
+from securesplit.core.config.sides import LabelsConfig
 from securesplit.core.config.table import TableConfig
 from securesplit.core.errors import InputError, RunError
 from securesplit.core.files import write_atomically

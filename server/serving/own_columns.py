@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from securesplit.core.config.job import LabelsConfig
+from securesplit.core.config.sides import LabelsConfig
 from securesplit.core.config.table import TableConfig, id_names
 from securesplit.core.inputs.features import TableFeatures
 from securesplit.core.inputs.profile import Profile

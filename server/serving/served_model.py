@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from securesplit.core.config.job import Job, LabelsConfig
+from securesplit.core.config.job import Job
+from securesplit.core.config.sides import LabelsConfig
 from securesplit.core.errors import InputError, SecureSplitError
 from securesplit.core.models.networks import choose_device
 from securesplit.core.reloading import ServedFile

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from securesplit.core import limits
-from securesplit.core.config.job import Job, LabelsConfig
+from securesplit.core.config.job import Job
+from securesplit.core.config.sides import LabelsConfig
 from securesplit.core.errors import InputError
 from securesplit.core.scores.objective import Objective
 from securesplit.core.tables.columns import Columns

@@ -13,7 +13,7 @@ from securesplit.client.counts import Counts
 from securesplit.client.hook import Hook
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.party import VerticalParty
-from securesplit.core.config.job import PartyConfig
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.crypto.matching import Catalog, Query, proofs
 from securesplit.core.errors import ProtocolError
 from securesplit.proto import messages as m

@@ -18,8 +18,8 @@ from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.live import LiveParty
 from securesplit.client.vertical.model import PartyDesign
 from securesplit.client.vertical.party import VerticalParty
-from securesplit.core.config.job import PartyConfig
 from securesplit.core.config.loader import load_job
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.crypto.matching import Catalog, Query, proofs
 from securesplit.core.errors import InputError, ProtocolError
 from securesplit.lab.local.in_process import train_in_process

@@ -16,7 +16,7 @@ from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.exposure import audit, estimate
 from securesplit.client.vertical.model import FinishedParty
 from securesplit.client.vertical.party import VerticalParty
-from securesplit.core.config.job import PartyConfig
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.errors import InputError
 from securesplit.proto import messages as m
 from securesplit.proto.capabilities import SCORES

@@ -11,8 +11,8 @@ from securesplit.attacks.shared.ledger import Ledger
 from securesplit.client.consent import Consent
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.party import VerticalParty
-from securesplit.core.config.job import PartyConfig
 from securesplit.core.config.loader import load_job
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.errors import InputError
 from securesplit.lab.local.folders import party_folder
 from securesplit.proto import messages as m

@@ -14,8 +14,8 @@ import securesplit
 from securesplit import rollout
 from securesplit.cli.refit import refit as refit_command
 from securesplit.core import limits
-from securesplit.core.config.job import LabelsConfig
 from securesplit.core.config.loader import load_job
+from securesplit.core.config.sides import LabelsConfig
 from securesplit.core.inputs import tabular
 from securesplit.core.reloading import ReloadRequest
 from securesplit.core.tables.table import read_table

@@ -17,7 +17,8 @@ from securesplit.client.privacy.page import summary, write_findings
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.exposure import audit
 from securesplit.client.vertical.live import LiveParty
-from securesplit.core.config.job import Job, PartyConfig
+from securesplit.core.config.job import Job
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.features import read_features
 from securesplit.server.training.result import read_result

@@ -19,7 +19,7 @@ from securesplit.client.hook import Hook
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.party import VerticalParty
 from securesplit.core import limits
-from securesplit.core.config.job import PartyConfig
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.crypto.cache import MatchCache
 from securesplit.core.crypto.matching import PartyKey, Query
 from securesplit.core.errors import Diverged, ProtocolError, SecureSplitError

@@ -11,7 +11,7 @@ from support.wiretap import dictionary_search, wiretap
 
 import securesplit
 from securesplit.client.vertical.model import FinishedParty
-from securesplit.core.config.job import PartyConfig
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.inputs.features import read_features
 from securesplit.server.records.rows import load_test_batch, read_rows
 

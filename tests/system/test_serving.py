@@ -14,7 +14,7 @@ from support import background, command, free_address, read_csv, write_csv, writ
 
 import securesplit
 from securesplit import InputError
-from securesplit.core.config.job import LabelsConfig
+from securesplit.core.config.sides import LabelsConfig
 from securesplit.core.inputs.tabular import TableEncoder
 from securesplit.core.tables.table import read_table
 from securesplit.core.tls.authority import issue_trial

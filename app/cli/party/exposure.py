@@ -12,7 +12,7 @@ from securesplit.terminal import showing_logs
 
 if TYPE_CHECKING:
     from securesplit.client.settings import PartySettings
-    from securesplit.core.config.job import PartyConfig
+    from securesplit.core.config.sides import PartyConfig
     from securesplit.proto.messages import Welcome
 
 

@@ -15,7 +15,7 @@ from securesplit.core import limits
 from securesplit.core.errors import InputError
 
 if TYPE_CHECKING:
-    from securesplit.core.config.job import PartyConfig
+    from securesplit.core.config.sides import PartyConfig
 
 
 class DeviceName(enum.StrEnum):

@@ -9,8 +9,8 @@ from securesplit.client.consent import Consent
 from securesplit.client.hook import Hook
 from securesplit.client.settings import PartySettings
 from securesplit.client.vertical.party import VerticalParty
-from securesplit.core.config.job import PartyConfig
 from securesplit.core.config.loader import load_job
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.errors import ProtocolError
 from securesplit.proto import messages as m
 from securesplit.server.parties.admission import AdmissionQueue, welcome_to

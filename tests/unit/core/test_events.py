@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from support import write_csv
 
-from securesplit.core.config.job import Job, LabelsConfig, PartyConfig
+from securesplit.core.config.job import Job
+from securesplit.core.config.sides import LabelsConfig, PartyConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs.features import read_events
 from securesplit.core.tables.events.measures import Plan, PlannedColumn

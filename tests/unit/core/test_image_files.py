@@ -5,8 +5,9 @@ import pytest
 from PIL import Image
 
 from securesplit import InputError
-from securesplit.core.config.job import DatasetConfig, PartyConfig
+from securesplit.core.config.job import DatasetConfig
 from securesplit.core.config.read_options import ReadOptions
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.inputs.images import load_images
 from securesplit.core.inputs.labelled import read_examples
 

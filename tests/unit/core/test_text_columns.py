@@ -7,8 +7,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from support import write_csv
 
-from securesplit.core.config.job import PartyConfig
 from securesplit.core.config.read_options import ReadOptions
+from securesplit.core.config.sides import PartyConfig
 from securesplit.core.errors import InputError
 from securesplit.core.inputs import text
 from securesplit.core.inputs.checking import Reading, check_table
