@@ -30,6 +30,8 @@ async def running_timeout(seconds: float) -> AsyncIterator[None]:
             yield
         finally:
             timer.cancel()
+            # It refers to itself, and would keep the task and its result until a collection.
+            del count
 
 
 class StallWatch:

@@ -31,13 +31,20 @@ class Adam:
         self._steps += 1
         size = self.learning_rate / (1 - _MEAN_DECAY**self._steps)
         correction = math.sqrt(1 - _SQUARE_DECAY**self._steps)
-        for weights, mean, square in zip(self._weights, self._means, self._squares, strict=True):
-            if (gradient := weights.grad) is not None:
-                mean.lerp_(gradient, 1 - _MEAN_DECAY)
-                square.mul_(_SQUARE_DECAY).addcmul_(gradient, gradient, value=1 - _SQUARE_DECAY)
-                root = square.clamp(min=_LEAST_SQUARE).sqrt_()
-                weights.addcdiv_(mean, root.div_(correction).add_(_EPSILON), value=-size)
-                weights.grad = None
+        every = zip(self._weights, self._means, self._squares, strict=True)
+        if not (due := [(one.grad, one, *rest) for one, *rest in every if one.grad is not None]):
+            return
+        gradients, weights, means, squares = map(list, zip(*due, strict=True))
+        torch._foreach_lerp_(means, gradients, 1 - _MEAN_DECAY)
+        torch._foreach_mul_(squares, _SQUARE_DECAY)
+        torch._foreach_addcmul_(squares, gradients, gradients, 1 - _SQUARE_DECAY)
+        roots = torch._foreach_clamp_min(squares, _LEAST_SQUARE)
+        torch._foreach_sqrt_(roots)
+        torch._foreach_div_(roots, correction)
+        torch._foreach_add_(roots, _EPSILON)
+        torch._foreach_addcdiv_(weights, means, roots, -size)
+        for one in weights:
+            one.grad = None
 
     @torch.no_grad()
     def step_unless_wild(self) -> None:

@@ -21,6 +21,9 @@ from securesplit.server.training.trainer import epoch_order
 from securesplit.server.vertical.fetcher import BatchFetcher
 from securesplit.server.vertical.trainer import VerticalTrainer
 
+# Rows times the top's weights.
+_FEW_PRODUCTS = 2**24
+
 
 class NetworkTrainer(VerticalTrainer):
     def __init__(self, model: ServerModel, fetcher: BatchFetcher, audit: Audit) -> None:
@@ -28,6 +31,9 @@ class NetworkTrainer(VerticalTrainer):
         steps_an_epoch = math.ceil(len(fetcher.cohort.train) / self._batch_size)
         super().__init__(model, fetcher, audit, model.job.train, steps_an_epoch)
         self._optimizer = optimizer_for(model.top, self._settings.learning_rate)
+        self._small = (
+            self._batch_size * sum(map(torch.numel, model.top.parameters())) <= _FEW_PRODUCTS
+        )
         self._best: dict[str, Tensor] | None = None
         self._order = (-1, np.empty(0, np.int64))
         self._unsettled: tuple[Batch, Inspection] | None = None
@@ -43,7 +49,7 @@ class NetworkTrainer(VerticalTrainer):
             )
         with self.timed("defense"), torch.no_grad():
             seen = self.chain.inspect(received)
-        with self.timed("model"):
+        with self.timed("model"), one_thread(self._small):
             gradients = self._learn(seen)
         with self.timed("defense"), torch.no_grad():
             gradients = self.chain.outgoing(seen.batch, gradients)
