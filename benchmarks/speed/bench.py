@@ -18,6 +18,8 @@ from securesplit.lab.local.cluster import Cluster
 MNIST_TRAIN_ROWS = 54_000
 # For figures that leave the matching of ids out, so that their runs need not wait for it.
 PLAIN = {"matching": "plain"}
+# A shared machine's speed drifts, so runs that are compared take so many turns each.
+TURNS = 3
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from pathlib import Path
 
 import ordinary
 import torch
-from bench import MNIST_TRAIN_ROWS, PLAIN, Bench, epoch_seconds, ratio, spread
+from bench import MNIST_TRAIN_ROWS, PLAIN, TURNS, Bench, epoch_seconds, ratio, spread
 
 from securesplit.core.config.job import Job
 from securesplit.core.inputs.features import PixelFeatures
 from securesplit.lab.local.launcher import share_cores, with_threads
 from securesplit.server.vertical.labels import read_labels
 
-EPOCHS = {5000: 8, 128: 3}
+EPOCHS = {5000: 6, 128: 2}
 _WAIT_SECONDS = 600
 
 
@@ -28,13 +28,15 @@ def against_one_process_and_flower(bench: Bench) -> None:
     torch.save(data, file)
     for size, epochs in EPOCHS.items():
         job = bench.job("mnist", {"train.epochs": epochs, "train.batch_size": size} | PLAIN)
-        ours = epoch_seconds(bench.deploy(job))
-        plain = ordinary.one_process(data, epochs, size)
+        ours, plain, theirs = [], [], []
+        for _ in range(TURNS):
+            plain += ordinary.one_process(data, epochs, size)
+            ours += epoch_seconds(bench.deploy(job))
+            theirs += _on_flower(bench.flower, file, epochs, size) if bench.flower else []
         a_step = 1000 / math.ceil(MNIST_TRAIN_ROWS / size)
         print(f"batch {size}: SecureSplit {spread(ours, ' ms a step', a_step)}")
         print(f"  one process {spread(plain, ' ms', a_step)}; ours takes {ratio(ours, plain)}")
-        if bench.flower:
-            theirs = _on_flower(bench.flower, file, epochs, size)
+        if theirs:
             print(f"  Flower {spread(theirs, ' ms', a_step)}; it takes {ratio(theirs, ours)} ours")
         print(f"  floor: matrix products {spread(ordinary.matrix_products(size, 9), ' ms', 1000)}")
         wire = _raw_tcp(4 * size * ordinary.WIDTH * ordinary.PARTIES)

@@ -8,7 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from bench import PLAIN, Bench, epoch_seconds, ratio, spread
+from bench import PLAIN, TURNS, Bench, epoch_seconds, ratio, spread
 
 import securesplit
 from securesplit.core.config.job import Job
@@ -39,14 +39,18 @@ def in_training_and_serving(bench: Bench) -> None:
         # Without a defense, a step is the same in both formats.
         chains = [(2, []), (1, ["quorum"]), (2, ["quorum"])]
         jobs = [bench.job("mnist", settings | {"format": n, "defenses": c}) for n, c in chains]
-        runs = [bench.deploy(job) for job in jobs]
-        bare, *guarded = map(epoch_seconds, runs)
-        whole = [read_json(run / "result.json")["seconds"]["train"] for run in runs]
+        epoch, whole = [[] for _ in jobs], [[] for _ in jobs]
+        for _ in range(TURNS):
+            runs = [bench.deploy(job) for job in jobs]
+            for number, run in enumerate(runs):
+                epoch[number] += epoch_seconds(run)
+                whole[number].append(read_json(run / "result.json")["seconds"]["train"])
+        bare, *guarded = epoch
         print(f"batch {size}: an epoch {spread(bare, ' s')}")
         for form, seconds in enumerate(guarded, 1):
             print(
                 f"  with Quorum in format {form} {spread(seconds, ' s')}, {ratio(seconds, bare)}; "
-                f"all {epochs} with calibration {whole[form] / whole[0]:.2f}x",
+                f"all {epochs} with calibration {ratio(whole[form], whole[0])}",
                 flush=True,
             )
     _serving(bench, jobs[::2], runs[::2])
