@@ -13,25 +13,28 @@ _TICK_SECONDS = 0.25
 @contextlib.asynccontextmanager
 async def running_timeout(seconds: float) -> AsyncIterator[None]:
     """As `asyncio.timeout`, but a stall of any length counts as two ticks at most."""
-    loop, tick = asyncio.get_running_loop(), min(_TICK_SECONDS, seconds / 10)
-    timer: asyncio.TimerHandle
-
-    def count(left: float, since: float) -> None:
-        nonlocal timer
-        now = loop.time()
-        if (left := left - min(now - since, 2 * tick)) > 0:
-            timer = loop.call_later(min(tick, left), count, left, now)
-        else:
-            scope.reschedule(now)
-
     async with asyncio.timeout(None) as scope:
-        timer = loop.call_later(tick, count, seconds, loop.time())
+        countdown = _Countdown(scope, seconds)
         try:
             yield
         finally:
-            timer.cancel()
-            # It refers to itself, and would keep the task and its result until a collection.
-            del count
+            countdown.timer.cancel()
+
+
+class _Countdown:
+    """A closure would refer to itself, and keep the task's result until the next collection."""
+
+    def __init__(self, scope: asyncio.Timeout, seconds: float) -> None:
+        self._scope, self._loop = scope, asyncio.get_running_loop()
+        self._tick = min(_TICK_SECONDS, seconds / 10)
+        self.timer = self._loop.call_later(self._tick, self._count, seconds, self._loop.time())
+
+    def _count(self, left: float, since: float) -> None:
+        now = self._loop.time()
+        if (left := left - min(now - since, 2 * self._tick)) > 0:
+            self.timer = self._loop.call_later(min(self._tick, left), self._count, left, now)
+        else:
+            self._scope.reschedule(now)
 
 
 class StallWatch:
