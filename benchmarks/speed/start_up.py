@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from support import background, free_address, write_lender
 from support.releases import unpacked
 
-RELEASE, ROWS = "ab10618", 600
+RELEASE, ROWS, SEED = "ab10618", 600, 21
 _WARM_UP = """
 import time
 from securesplit.defenses.{}projection import warm_up
@@ -53,8 +53,8 @@ def against_the_release(bench: Bench) -> None:
 
     # It also has the system read every library once.
     _timed(now, ("run", scores), bench.folder())
-    compare(3, ("run", network), network=("run", network), scores=("run", scores))
-    compare(2, ("run", default), default=("run", default))
+    compare(5, ("run", network), network=("run", network), scores=("run", scores))
+    compare(3, ("run", default), default=("run", default))
     cold, warm = (float(_python(now, "-c", _WARM_UP.format("securesplit."))) for _ in range(2))
     print(f"the filter's warm-up: first {cold:.3g} s, second {warm:.3g} s, {warm / cold:.2g}x")
     _python(then, "-c", _WARM_UP.format(""))
@@ -66,8 +66,12 @@ def _jobs(folder: Path) -> tuple[Path, Path, Path]:
     """A small network for eight epochs, and then the defaults of each format on the same tables."""
     written = yaml.safe_load((small := write_lender(folder, ROWS)).read_text())
     tables = {key: written[key] for key in ("labels", "parties")}
+    # With one seed, both sides stop after the same number of steps.
+    train = {"seed": SEED}
     for number in (1, 2):
-        (folder / f"{number}.yaml").write_text(json.dumps(tables | {"format": number}))
+        (folder / f"{number}.yaml").write_text(
+            json.dumps(tables | {"format": number, "train": train})
+        )
     return small, folder / "1.yaml", folder / "2.yaml"
 
 
