@@ -25,12 +25,11 @@ from securesplit.core.config.model_names import bare, named_builder, stored_buil
 from securesplit.core.crypto.cache import MatchCache
 from securesplit.core.errors import Diverged, InputError, ProtocolError
 from securesplit.core.ids.shapes import shapes_of
-from securesplit.core.inputs.features import EventFeatures, Features, TableFeatures
+from securesplit.core.inputs.features import EventFeatures, Features
 from securesplit.core.progress import report_progress
 from securesplit.core.scores.objective import Ints
 from securesplit.core.seeds import fresh_seed
 from securesplit.core.storage import State
-from securesplit.core.tables.table import Table
 from securesplit.proto import messages as m
 from securesplit.proto.capabilities import BLIND, EVENTS, REASONS, SHAPES
 from securesplit.proto.packing import PACKED, pack
@@ -122,10 +121,6 @@ class VerticalParty(Participant):
 
     def _in_features(self, rows: Ints) -> Ints:
         return self._cutoffs.in_features(rows) if self._cutoffs else rows
-
-    @property
-    def table(self) -> Table | None:
-        return self._features.table if isinstance(self._features, TableFeatures) else None
 
     @property
     def _run_id(self) -> str:

@@ -20,6 +20,7 @@ from securesplit.client.vertical.checking import checked_party
 from securesplit.client.vertical.model import FinishedParty
 from securesplit.client.vertical.party import VerticalParty
 from securesplit.core import limits
+from securesplit.core.config.formats import PIXELS_SUFFIX
 from securesplit.core.config.job import LABEL_HOLDER, Job
 from securesplit.core.config.model_names import Given
 from securesplit.core.config.sides import LabelsConfig
@@ -30,7 +31,7 @@ from securesplit.core.options import suggest
 from securesplit.core.predictions import Prediction, respelt
 from securesplit.core.reloading import warn_of
 from securesplit.core.storage.run_folder import RunFolder
-from securesplit.core.tables.table import Table, alike_names, open_table
+from securesplit.core.tables.table import alike_names, open_table
 from securesplit.core.tasks.warnings import GUESSING, NEVER, weak_model
 from securesplit.lab.local.folders import party_folder
 from securesplit.lab.local.in_process import connect
@@ -72,9 +73,11 @@ def predict_locally(
     _check_names(files, needed, (*model.absent, *[LABEL_HOLDER] * bool(job.labels.time)))
     cutoffs = _cutoffs(job.labels, files[LABEL_HOLDER]) if LABEL_HOLDER in files else None
     own = OwnColumns(model.design.own, job.labels)
-    tables = []
+    tables: list[TableConfig] = []
+    if LABEL_HOLDER in files:
+        tables.append(job.labels.at(files[LABEL_HOLDER]))
     if job.labels.features:
-        tables.append(own.load(files[LABEL_HOLDER]))
+        own.load(files[LABEL_HOLDER])
         warn_of(files[LABEL_HOLDER], own.problems)
     monitor = FeedMonitor.of(model, run) if job.serving.monitor else None
     admission = AdmissionQueue(welcome_to(job, model.run_id, serving=True), model.parties)
@@ -87,7 +90,7 @@ def predict_locally(
         )
         pool.add(connect(party, admission))
         ids |= dict.fromkeys(party.ids)
-        tables.append(party.table)
+        tables.append(party.settings.own)
     wanted = list(ids | dict.fromkeys(cutoffs or own.ids))
     _fill(rows := Rows.empty(model, wanted, *own.inputs(wanted, {})), pool, job.scores)
     answerer = Answerer(model, monitor)
@@ -98,11 +101,14 @@ def predict_locally(
     return model.classes, _as_spelt(answers, tables) if job.id_rules else answers
 
 
-def _as_spelt(answers: list[Prediction], tables: list[Table | None]) -> list[Prediction]:
+def _as_spelt(answers: list[Prediction], tables: list[TableConfig]) -> list[Prediction]:
     """With each id as the first table that holds it spells it."""
     spelt: dict[str, str] = {}
-    for table in filter(None, reversed(tables)):
-        spelt.update(zip(table.ids, table.spelt_ids(), strict=True))
+    for config in tables:
+        unseen = any(row.id not in spelt for row in answers)
+        if unseen and not (config.path and config.path.suffix == PIXELS_SUFFIX):
+            table = open_table(config, repeats=True)
+            spelt = dict(zip(table.ids, table.spelt_ids(), strict=True)) | spelt
     return respelt(answers, (spelt.get(row.id, row.id) for row in answers))
 
 

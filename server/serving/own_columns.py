@@ -15,7 +15,7 @@ from securesplit.core.inputs.profile import Profile
 from securesplit.core.inputs.tabular import TableEncoder
 from securesplit.core.reloading import Problems
 from securesplit.core.storage import State
-from securesplit.core.tables.table import Table, open_table
+from securesplit.core.tables.table import open_table
 
 Columns = Mapping[str, Sequence[str | float]]
 
@@ -34,16 +34,14 @@ class OwnColumns:
     def ids(self) -> list[str]:
         return list(self._row_of)
 
-    def load(self, rows: Path | TableConfig) -> Table | None:
-        """Returns the table, if the model has any use for it."""
+    def load(self, rows: Path | TableConfig) -> None:
         if not self._encoder.width:
-            return None
+            return
         table = open_table(self._labels.at(rows), "labels.id")
         state = self._encoder.state()
         self._inputs = TableFeatures(table).encode({"table": state})
         self.problems = Profile.implied(state).problems(table, state)
         self._row_of = {id_: row for row, id_ in enumerate(table.ids)}
-        return table
 
     def inputs(
         self, ids: Sequence[str], given: Columns

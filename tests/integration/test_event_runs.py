@@ -101,6 +101,17 @@ def test_later_events_change_no_score_and_no_reason_in_training_or_in_predict(ru
     assert {again[id_].status for id_ in IDS[:40]} == {"partial"} and "new" not in again
 
 
+@pytest.mark.parametrize("times", [True, False])
+def test_predict_spells_normalised_ids_as_the_first_table_does(tmp_path, times):
+    keys = write_job(tmp_path, parties=("shop",)).model_dump(mode="json", exclude_defaults=True)
+    train_in_process(load_job(keys, {"labels.normalize": ["zeros"]}), tmp_path / "run", {})
+    shop, labels = tmp_path / "shop.csv", tmp_path / "labels.csv"
+    shop.write_text(shop.read_text().replace("\nc0", "\nc000"))
+    files = {"shop": shop} | ({"labels": labels} if times else {})
+    ids = {row.id for row in securesplit.predict(tmp_path / "run", files)}
+    assert ids == {row["id"] for row in read_csv(labels if times else shop)}
+
+
 def test_a_live_look_up_counts_events_that_were_added_a_moment_before(run, tmp_path):
     database = sqlite3.connect(tmp_path / "shop.db", isolation_level=None)
     database.execute("CREATE TABLE orders AS SELECT 'old' AS id, '2024-01-01' AS 'when', 1 amount")
