@@ -51,7 +51,7 @@ def pooled_tf_idf(reviews: list[dict[str, str]], run: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with movie-reviews.csv.gz")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     given = parser.parse_args()
     with gzip.open(given.data / "movie-reviews.csv.gz", "rt", encoding="utf-8") as file:
