@@ -74,6 +74,7 @@ class Columns:
 
     table: Table
     missing: Sequence[str] | None
+    last_resort: str = "or, to train, name the column in the read option categories or ignore"
 
     def kinds(self, names: Sequence[str]) -> dict[str, Kind]:
         """Each column's kind, as the read options give it or else as all its cells show it."""
@@ -310,8 +311,7 @@ class Columns:
         form = f"or give its form in {option('date_format', 'FORMAT')}; " if kind == "date" else ""
         raise UnreadableColumn(
             f"{where} is not a {what}. Correct it; {form}or set {option('missing', 'WORD')} if it "
-            "means no value; or, to train, name the column in the read option categories or "
-            "ignore.",
+            f"means no value; {self.last_resort}.",
             name,
         )
 

@@ -39,7 +39,7 @@ class Span(NamedTuple):
 def read_times(table: Table, column: str, zone: str | None) -> Span:
     """`zone` is that of the cells that name none. No cell's reading depends on another's, but for
     the order of day and month."""
-    reader = Columns(table, table.options.missing)
+    reader = Columns(table, table.options.missing, "or name another column for the times")
     # As if read before, so that the column's years do not choose the century of two digits.
     spelling = reader.spellings({column: "date"}, before={column: None})[column]
     start = np.floor(reader.quantities(column, "date", spelling)).clip(*_CALENDAR)

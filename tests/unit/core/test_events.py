@@ -183,6 +183,11 @@ def test_old_events_are_called_stale(tmp_path):
     assert staleness(2.5) is None and "end 3 days ago" in staleness(3.5)
 
 
+def test_a_column_that_holds_no_times_is_refused_with_a_fix_that_applies(tmp_path):
+    with pytest.raises(InputError, match=r"'soon' in 'when' is not a date.*another column"):
+        events_in(tmp_path, [], [("a", "soon")])
+
+
 def test_the_operators_times_are_rounded_down_and_never_missing(tmp_path):
     rows = [("a", "2024-11-03 01:30:45.9"), ("b", "")]
     path = write_csv(tmp_path / "labels.csv", ["id", "decided"], rows)
