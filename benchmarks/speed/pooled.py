@@ -37,7 +37,7 @@ def fit(job: dict[str, Any], signal: float) -> dict[str, float]:
     order = np.random.default_rng(job["train"]["seed"]).permutation(len(labels))
     parts = np.split(order, [int(end * len(order)) for end in _ENDS])
     train, validation, test = ((inputs[rows], labels[rows]) for rows in parts)
-    settings = settings_for(signal, False, len(parts[0])) | {"objective": "binary"}
+    settings = settings_for(signal, False) | {"objective": "binary"}
     began = time.process_time()
     data = library.Dataset(*train, categorical_feature=categories, params=settings)
     booster, stopping = library.Booster(settings, data), Stopping(signal)

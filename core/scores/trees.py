@@ -39,7 +39,7 @@ CODE_SETTINGS = {"num_leaves": 32, "lambda_l2": 3}
 _MOST_ROUNDS, _ROUNDS_A_CHECK, _PATIENCE = 600, 5, 3
 # A check counts as progress if the loss has fallen by this share.
 _PROGRESS = 2e-4
-_LEAST_ROWS, _ROWS_FOR_BINS, _MOST_BAGGED_ROWS = 50, 200_000, 200_000
+_LEAST_ROWS, _ROWS_FOR_BINS = 50, 200_000
 # LightGBM counts whole rows, so its limits of 10 rows and more allow for merging about so many.
 _MOST_MERGED = 8
 
@@ -57,7 +57,7 @@ class Trees:
     ) -> tuple[Self, Floats]:
         """With each row's score by the model of its fold."""
         outputs, signal = len(sample.start), sample.objective.signal
-        settings = settings_for(signal, bool(basis.codes), len(rows))
+        settings = settings_for(signal, bool(basis.codes))
         settings |= {"objective": "none", "num_class": outputs, "seed": int(random.integers(2**31))}
         bins = lightgbm().Dataset(
             _features(basis, rows.some(_ROWS_FOR_BINS, random).array(), training=True),
@@ -121,13 +121,12 @@ class Trees:
         return cls(basis, [lightgbm().Booster(model_str=text) for text in texts], outputs)
 
 
-def settings_for(signal: float, codes: bool, rows: int) -> dict[str, Any]:
+def settings_for(signal: float, codes: bool) -> dict[str, Any]:
     """Noisy labels bear out fewer leaves, and each row has less curvature to set against l2."""
     settings: dict[str, Any] = SETTINGS | (CODE_SETTINGS if codes else {})
     settings["num_leaves"] = max(4, round(settings["num_leaves"] * signal))
     settings["lambda_l2"] *= signal**2
-    # On a long table, leaving rows out of each round costs both time and accuracy.
-    return settings | ({"bagging_freq": 0} if rows > _MOST_BAGGED_ROWS and not codes else {})
+    return settings
 
 
 def _for_merged(settings: dict[str, Any], share: float) -> dict[str, Any]:
