@@ -19,7 +19,7 @@ from securesplit.core.inputs.features import PixelFeatures
 from securesplit.lab.local.launcher import share_cores, with_threads
 from securesplit.server.vertical.labels import read_labels
 
-EPOCHS = {5000: 6, 128: 2}
+EPOCHS = {5000: 6, 128: 3}
 _WAIT_SECONDS = 600
 
 
