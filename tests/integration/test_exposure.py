@@ -91,7 +91,7 @@ def command(*arguments):
 def test_the_audit_of_a_score_keeps_up_with_the_attack_and_writes_a_page(bank, scores, tmp_path):
     _, attack, folder = scores
     arguments = (folder, "--data", bank, "--out", tmp_path / "audit.json")
-    assert "'debt 0." in command(*arguments).stdout
+    assert "'debt' 0." in command(*arguments).stdout
     figures = json.loads((tmp_path / "audit.json").read_text())["columns"]
     assert figures.keys() == attack.keys()
     assert all(figures[name] >= attack[name] - 0.05 for name in attack)
