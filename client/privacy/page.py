@@ -10,7 +10,6 @@ from securesplit.core.tables.table import listing
 from securesplit.core.text import printable
 
 _BANDS = ((0.8, "Disclosed"), (0.3, "Partly disclosed"), (0, "Little disclosed"))
-_LISTED = 12
 
 
 def band(figure: float) -> str:
@@ -37,10 +36,7 @@ def _of_text(findings: dict[str, Any]) -> str:
 
 def summary(findings: dict[str, Any]) -> list[str]:
     def listed(figures: dict[str, float]) -> str:
-        shown = [f"{listing([name])} {figure:.2f}" for name, figure in figures.items()][:_LISTED]
-        return ", ".join(shown) + (
-            f" and {rest} more" if (rest := len(figures) - len(shown)) else ""
-        )
+        return listing(list(figures), after=lambda name: f" {figures[name]:.2f}")
 
     lines = [verdict(findings)]
     if findings["columns"]:

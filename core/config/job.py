@@ -12,7 +12,7 @@ from securesplit.core.config.decision import DecisionConfig, PrivacyConfig
 from securesplit.core.config.formats import NEWEST, with_defaults
 from securesplit.core.config.model_names import checked_name
 from securesplit.core.config.read_options import Words
-from securesplit.core.config.sides import LabelsConfig, PartyConfig, truth_as_text
+from securesplit.core.config.sides import CellValue, LabelsConfig, PartyConfig
 from securesplit.core.ids.rules import checked_rules
 from securesplit.core.options import Options
 
@@ -104,14 +104,9 @@ class TrainConfig(Options):
     test_fraction: float = Field(0.2, gt=0, lt=1)
     stratify: bool = True
     test_column: str | None = None
-    test_value: str = "test"
+    test_value: CellValue = "test"
     test_from: datetime.date | None = None
     seed: int = Field(0, ge=0)
-
-    @field_validator("test_value", mode="before")
-    @classmethod
-    def _truth_as_text(cls, value: Any) -> Any:
-        return truth_as_text(value)
 
     @model_validator(mode="after")
     def _date_has_a_column(self) -> Self:

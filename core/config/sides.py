@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from securesplit.core.config.events import EventsConfig, TimeUnit, Zone
 from securesplit.core.config.formats import PIXELS_SUFFIX
@@ -16,8 +16,12 @@ Task = Literal["classification", "regression"]
 EVERY_COLUMN = "*"
 
 
-def truth_as_text(value: Any) -> Any:
+def _truth_as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
+
+
+# YAML reads a bare `true` as a truth value, and a cell holds the word.
+CellValue = Annotated[str, BeforeValidator(_truth_as_text)]
 
 
 class LabelsConfig(TableConfig):
@@ -25,17 +29,12 @@ class LabelsConfig(TableConfig):
     column: str
     features: tuple[str, ...] = ()
     task: Task | Literal["auto"] = "classification"
-    positive: str | None = None
+    positive: CellValue | None = None
     weight: str | None = None
     group: Words = ()
     time: str | None = None
     time_unit: TimeUnit = "second"
     time_zone: Zone | None = None
-
-    @field_validator("positive", mode="before")
-    @classmethod
-    def _truth_as_text(cls, value: Any) -> Any:
-        return truth_as_text(value)
 
     @model_validator(mode="after")
     def _features_are_not_the_answer(self) -> Self:

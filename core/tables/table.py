@@ -187,9 +187,11 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").casefold().split())
 
 
-def listing(names: Sequence[str], most: int = 12) -> str:
+def listing(
+    names: Sequence[str], most: int = 12, after: Callable[[str], str] = lambda _: ""
+) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(repr(name[:60]) for name in names[:most]) + rest
+    return ", ".join(repr(name[:60]) + after(name) for name in names[:most]) + rest
 
 
 def name_key(name: str) -> str:
